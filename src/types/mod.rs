@@ -1,0 +1,14 @@
+//! The vocabulary that every other module shares: ids, offsets, epochs and names as distinct types.
+
+mod format;
+mod ids;
+mod numbers;
+mod topic_name;
+
+#[cfg(test)]
+mod tests;
+
+pub use format::{Codec, Compression, TimestampType};
+pub use ids::{ClusterId, FolderId, PartitionId, TopicId};
+pub use numbers::{CoreId, LeaderEpoch, NodeId, Offset, Position, ProducerId, Timestamp};
+pub use topic_name::{InvalidTopicName, TopicName};
