@@ -1,4 +1,5 @@
 //! The ringroad broker. This library exists for the `ringroad` binary, its tests and its
 //! benchmarks, and offers no API to other programs. `docs/architecture.md` maps the modules.
 
+pub mod metadata;
 pub mod types;

@@ -1,0 +1,44 @@
+//! The facts that the controller commits. A released record never changes its form or meaning: a
+//! new version of one is a new variant, which older releases refuse to read.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, Partition, Settings, Topic};
+use crate::types::{NodeId, ProducerId, TopicId};
+
+/// Records that take effect together or not at all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The version of the image that the records were decided on. They apply to no other.
+    pub base_version: u64,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    /// Replaces any earlier registration under the same id.
+    #[serde(rename = "broker.v1")]
+    Broker(Broker),
+    /// Raises the epochs of every partition that the broker leads.
+    #[serde(rename = "leadership_renewed.v1")]
+    LeadershipRenewed { broker: NodeId },
+    #[serde(rename = "topic.v1")]
+    Topic(Arc<Topic>),
+    /// Removes the topic with its partitions and settings.
+    #[serde(rename = "topic_deleted.v1")]
+    TopicDeleted { topic: TopicId },
+    #[serde(rename = "partitions_added.v1")]
+    PartitionsAdded { topic: TopicId, partitions: Vec<Partition> },
+    /// Like the next two, replaces all the earlier settings.
+    #[serde(rename = "topic_settings.v1")]
+    TopicSettings { topic: TopicId, settings: Settings },
+    #[serde(rename = "broker_settings.v1")]
+    BrokerSettings { broker: NodeId, settings: Settings },
+    #[serde(rename = "cluster_settings.v1")]
+    ClusterSettings { settings: Settings },
+    /// Every producer id below `next` has been given to some broker.
+    #[serde(rename = "producer_ids.v1")]
+    ProducerIds { next: ProducerId },
+}
