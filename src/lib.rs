@@ -1,5 +1,8 @@
 //! The ringroad broker. This library exists for the `ringroad` binary, its tests and its
 //! benchmarks, and offers no API to other programs. `docs/architecture.md` maps the modules.
 
+pub mod io;
 pub mod metadata;
+pub mod record;
 pub mod types;
+pub mod wire;

@@ -1,0 +1,113 @@
+//! A thread's io_uring, and the file operations that run on it.
+//!
+//! `tokio-uring` submits only when its thread has nothing left to run. So every loop on a core
+//! must await a ring operation, or [`take_turn`], after a bounded amount of work.
+//!
+//! Dropping an operation does not cancel it. Each one therefore owns the memory and descriptors
+//! that it names, and the driver keeps those until the kernel is done.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{cqueue, opcode, squeue};
+use tokio_uring::{InFlightOneshot, OneshotOutputTransform, UnsubmittedOneshot};
+
+use crate::types::Position;
+
+/// Neither size limits the operations in flight: a full submission queue is submitted early, and
+/// the kernel holds completions that do not fit. Both count against the locked-memory limit.
+const SUBMISSION_ENTRIES: u32 = 256;
+const COMPLETION_ENTRIES: u32 = 2048;
+
+pub struct Ring(tokio_uring::Runtime);
+
+impl Ring {
+    pub fn new() -> io::Result<Self> {
+        let mut setup = tokio_uring::uring_builder();
+        setup.setup_cqsize(COMPLETION_ENTRIES);
+        let mut builder = tokio_uring::builder();
+        tokio_uring::Runtime::new(builder.entries(SUBMISSION_ENTRIES).uring_builder(&setup))
+            .map(Self)
+    }
+
+    /// Runs `future`, and the tasks that it starts with `tokio::task::spawn_local`.
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.0.block_on(future)
+    }
+}
+
+/// An operation in flight. It resolves to the kernel's result and what it held.
+pub(super) type Operation<T> = InFlightOneshot<T, GiveBack<T>>;
+
+pub(super) struct GiveBack<T>(PhantomData<fn(T)>);
+
+impl<T> OneshotOutputTransform for GiveBack<T> {
+    type Output = (io::Result<usize>, T);
+    type StoredData = T;
+
+    fn transform_oneshot_output(self, held: T, completion: cqueue::Entry) -> Self::Output {
+        let result = completion.result();
+        (usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)), held)
+    }
+}
+
+/// # Safety
+/// `held` must keep every address and descriptor in `entry` valid, even when it is moved, and the
+/// operation must complete exactly once.
+pub(super) unsafe fn submit<T: 'static>(entry: squeue::Entry, held: T) -> Operation<T> {
+    UnsubmittedOneshot::new(held, GiveBack(PhantomData), entry).submit()
+}
+
+/// Waits until the core has run its other tasks and submitted their operations.
+pub async fn take_turn() {
+    // SAFETY: a no-op names nothing.
+    let _ = unsafe { submit(opcode::Nop::new().build(), ()) }.await;
+}
+
+/// Writes `parts`, in order, at `position`. After an error any prefix of them may be in the file.
+pub async fn write_all_at(
+    file: &Arc<File>,
+    mut position: Position,
+    parts: Vec<Bytes>,
+) -> io::Result<()> {
+    let mut parts = VecDeque::from(parts);
+    while !parts.is_empty() {
+        let vectors: Vec<libc::iovec> = (parts.iter().take(libc::UIO_MAXIOV as usize))
+            .map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() })
+            .collect();
+        let entry = opcode::Writev::new(Fd(file.as_raw_fd()), vectors.as_ptr(), vectors.len() as _)
+            .offset(position.0)
+            .build();
+        // SAFETY: the vectors and the parts that they point to are on the heap, and are held.
+        let (result, held) = unsafe { submit(entry, (parts, vectors, Arc::clone(file))) }.await;
+        parts = held.0;
+        let written = result?;
+        position = position + written as u64;
+        consume(&mut parts, written);
+        if written == 0 && !parts.is_empty() {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+    }
+    Ok(())
+}
+
+fn consume(parts: &mut VecDeque<Bytes>, mut bytes: usize) {
+    while let Some(part) = parts.pop_front_if(|part| part.len() <= bytes) {
+        bytes -= part.len();
+    }
+    if let Some(part) = parts.front_mut() {
+        part.advance(bytes);
+    }
+}
+
+pub async fn sync_data(file: &Arc<File>) -> io::Result<()> {
+    let entry = opcode::Fsync::new(Fd(file.as_raw_fd())).flags(FsyncFlags::DATASYNC).build();
+    // SAFETY: the file is held.
+    unsafe { submit(entry, Arc::clone(file)) }.await.0.map(drop)
+}

@@ -1,0 +1,28 @@
+//! Kafka's framing around `kafka-protocol`: decoding that no input can abort, and replies made of
+//! memory and file parts. Knows nothing of sockets or of what any API means.
+
+mod fetch;
+mod guard;
+mod request;
+mod response;
+
+#[cfg(test)]
+mod tests;
+
+pub use fetch::{FetchReply, FetchedPartition, TopicKey};
+pub use guard::decode;
+pub use request::{Preamble, decode_request};
+pub use response::Response;
+
+/// Every frame begins with its length in this many bytes.
+pub const LENGTH_BYTES: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error("malformed message: {0}")]
+    Malformed(String),
+    #[error("the message has more than {} fields", guard::READS_MAX)]
+    TooManyFields,
+    #[error("cannot encode the reply: {0}")]
+    Unencodable(String),
+}
