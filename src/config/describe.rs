@@ -1,0 +1,109 @@
+//! Settings as DescribeConfigs and CreateTopics report them, sorted by name.
+//!
+//! Keys that ringroad ignores are not reported. No setting in the table is a secret.
+
+use super::kind::ValueType;
+use super::layers::{Layers, Overrides, Source, Stack};
+use super::node::NodeConfig;
+use super::table::{self, BROKER_KEYS, BrokerKey, Setting, topic};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    pub value_type: ValueType,
+    /// Every value that bears on the setting, strongest first.
+    pub synonyms: Vec<Synonym>,
+    pub doc: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: String,
+    pub source: Source,
+}
+
+impl NodeConfig {
+    pub fn describe_topic(&self, layers: Layers) -> Vec<Described> {
+        let stack = Stack { layers, statics: &self.statics };
+        let mut described: Vec<_> =
+            topic::ALL.iter().filter_map(|setting| topic_entry(stack, setting)).collect();
+        described.sort_by_key(|entry| entry.name);
+        described
+    }
+
+    pub fn describe_broker(&self, layers: Layers) -> Vec<Described> {
+        let stack = Stack { layers, statics: &self.statics };
+        BROKER_KEYS.iter().map(|key| broker_entry(key, synonyms(stack, key))).collect()
+    }
+}
+
+/// The dynamic defaults of all brokers: only those that are set.
+pub fn describe_cluster(cluster: &Overrides) -> Vec<Described> {
+    let entry = |(name, value): (&String, &String)| {
+        let key = table::broker_key(name)?;
+        let only = Synonym { name: key.name, value: value.clone(), source: Source::Cluster };
+        Some(broker_entry(key, vec![only]))
+    };
+    cluster.iter().filter_map(entry).collect()
+}
+
+/// `None` for a setting that has no value, which Kafka leaves out too.
+fn topic_entry(stack: Stack, setting: &Setting) -> Option<Described> {
+    let value = stack.topic_value(setting)?;
+    let own = (stack.layers.topic.contains_key(setting.name)).then(|| Synonym {
+        name: setting.name,
+        value: value.clone(),
+        source: Source::Topic,
+    });
+    let strongest = setting.fallbacks.first().and_then(|first| table::broker_key(first.name));
+    let inherited = strongest.into_iter().flat_map(|key| synonyms(stack, key));
+    let synonyms: Vec<_> = own.into_iter().chain(inherited).collect();
+    Some(Described {
+        name: setting.name,
+        value: Some(value),
+        source: source(&synonyms),
+        read_only: false,
+        value_type: setting.kind.value_type(),
+        synonyms,
+        doc: setting.doc(),
+    })
+}
+
+fn broker_entry(key: &BrokerKey, synonyms: Vec<Synonym>) -> Described {
+    Described {
+        name: key.name,
+        value: synonyms.first().and_then(|first| key.kind.canonical(&first.value).ok()),
+        source: source(&synonyms),
+        read_only: !key.is_dynamic(),
+        value_type: key.kind.value_type(),
+        synonyms,
+        doc: key.doc(),
+    }
+}
+
+fn source(synonyms: &[Synonym]) -> Source {
+    synonyms.first().map_or(Source::Default, |first| first.source)
+}
+
+/// The values of a key and of the other keys for the same topic default. As in Kafka, the list
+/// starts at the first value of the key itself, so it is empty when only the others are set.
+fn synonyms(stack: Stack, key: &BrokerKey) -> Vec<Synonym> {
+    let family: Vec<&BrokerKey> = match key.setting.fallbacks {
+        [] => vec![key],
+        fallbacks => fallbacks.iter().filter_map(|one| table::broker_key(one.name)).collect(),
+    };
+    let given = stack.broker_layers().into_iter().flat_map(|(source, layer)| {
+        family.iter().filter_map(move |one| Some((one.name, layer.get(one.name)?, source)))
+    });
+    let defaults =
+        family.iter().filter_map(|one| Some((one.name, one.default.as_ref()?, Source::Default)));
+    given
+        .chain(defaults)
+        .skip_while(|(name, ..)| *name != key.name)
+        .map(|(name, value, source)| Synonym { name, value: value.clone(), source })
+        .collect()
+}

@@ -1,0 +1,135 @@
+//! What values a setting takes, and their one canonical spelling.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use super::error::quote;
+
+/// The longest string that every version of the protocol can carry.
+const VALUE_BYTES_MAX: usize = i16::MAX as usize;
+
+/// The numbers are those in a DescribeConfigs reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueType {
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Long = 5,
+    Double = 6,
+    List = 7,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Boolean,
+    /// A switch for something that is not here, with the reason why it must stay off.
+    Off(&'static str),
+    Int(Range),
+    Long(Range),
+    Ratio,
+    Text,
+    OneOf(&'static [&'static str]),
+    List,
+    SomeOf(&'static [&'static str]),
+    /// `partition:node` pairs, or `*`.
+    Replicas,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Range {
+    pub min: i64,
+    pub max: i64,
+    /// One more value, outside the range, with a meaning of its own.
+    pub special: Option<i64>,
+}
+
+impl Kind {
+    pub fn value_type(self) -> ValueType {
+        match self {
+            Self::Boolean | Self::Off(_) => ValueType::Boolean,
+            Self::Int(_) => ValueType::Int,
+            Self::Long(_) => ValueType::Long,
+            Self::Ratio => ValueType::Double,
+            Self::Text | Self::OneOf(_) => ValueType::String,
+            Self::List | Self::SomeOf(_) | Self::Replicas => ValueType::List,
+        }
+    }
+
+    /// The value as DescribeConfigs spells it, or what is wrong with it.
+    pub fn canonical(self, text: &str) -> Result<String, String> {
+        if text.len() > VALUE_BYTES_MAX {
+            return Err(format!("the value is longer than {VALUE_BYTES_MAX} bytes"));
+        }
+        let text = text.trim();
+        let boolean = || text.to_ascii_lowercase().parse::<bool>().ok();
+        let list_if = |valid: bool| valid.then(|| distinct(items(text)).join(","));
+        let value = match self {
+            Self::Off(reason) if boolean() == Some(true) => {
+                return Err(format!("cannot be turned on, because {reason}"));
+            }
+            Self::Boolean | Self::Off(_) => boolean().map(|value| value.to_string()),
+            Self::Int(range) | Self::Long(range) => {
+                text.parse().ok().filter(|&number| range.allows(number)).map(|n| n.to_string())
+            }
+            Self::Ratio => {
+                let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+                ratio.map(|ratio| format!("{ratio:?}"))
+            }
+            Self::Text => Some(text.to_owned()),
+            Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
+            Self::List => Some(items(text).collect::<Vec<_>>().join(",")),
+            Self::SomeOf(choices) => list_if(items(text).all(|item| choices.contains(&item))),
+            Self::Replicas => list_if(text == "*" || items(text).all(is_replica)),
+        };
+        value.ok_or_else(|| format!("expected {self}, found {}", quote(text)))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Boolean => f.write_str("true or false"),
+            Self::Off(_) => f.write_str("false"),
+            Self::Int(range) | Self::Long(range) => range.fmt(f),
+            Self::Ratio => f.write_str("a number from 0 to 1"),
+            Self::Text => f.write_str("text"),
+            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::List => f.write_str("a list with commas"),
+            Self::SomeOf(choices) => write!(f, "any of {}", choices.join(", ")),
+            Self::Replicas => f.write_str("partition:node pairs with commas, or *"),
+        }
+    }
+}
+
+impl Range {
+    fn allows(self, number: i64) -> bool {
+        (self.min..=self.max).contains(&number) || self.special == Some(number)
+    }
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.min, self.max) {
+            (i64::MIN, i64::MAX) => f.write_str("a whole number")?,
+            (min, i64::MAX) => write!(f, "a whole number from {min}")?,
+            (min, max) => write!(f, "a whole number from {min} to {max}")?,
+        }
+        self.special.map_or(Ok(()), |special| write!(f, ", or {special}"))
+    }
+}
+
+/// The items of a list, without the spaces and blanks that people leave between commas.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The first of each, in order.
+pub(super) fn distinct<'a>(items: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    items.filter(|item| seen.insert(*item)).collect()
+}
+
+fn is_replica(item: &str) -> bool {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    item.split_once(':').is_some_and(|(partition, node)| is_number(partition) && is_number(node))
+}

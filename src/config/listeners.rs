@@ -1,0 +1,171 @@
+//! Which addresses the node opens, and which it gives to clients. Only plaintext ones get through.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::error::{ConfigError, quote};
+use super::kind::items;
+use super::statics::Statics;
+use super::table::Setting;
+use super::table::node::{ADVERTISED, CONTROLLER_LISTENERS, LISTENERS, PROTOCOL_MAP};
+
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+
+/// A plaintext listener for clients. IPv6 hosts have no brackets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Empty for every interface.
+    pub host: String,
+    /// Zero for any free port.
+    pub port: u16,
+    /// Empty for the machine's host name.
+    pub advertised_host: String,
+    /// Zero for the bound port.
+    pub advertised_port: u16,
+}
+
+/// One `NAME://host:port`.
+pub(super) struct Endpoint {
+    name: String,
+    pub host: String,
+    port: u16,
+}
+
+pub(super) fn client_listeners(statics: &mut Statics) -> Result<Vec<Listener>, ConfigError> {
+    let controllers = statics.text(&CONTROLLER_LISTENERS).to_ascii_uppercase();
+    let for_clients = |setting| {
+        let mut endpoints = endpoints(statics, setting)?;
+        endpoints.retain(|endpoint| items(&controllers).all(|name| name != endpoint.name));
+        Ok(endpoints)
+    };
+    let (bound, advertised) = (for_clients(&LISTENERS)?, for_clients(&ADVERTISED)?);
+    if bound.is_empty() {
+        let problem = "names no listener for clients; add one such as PLAINTEXT://:9092";
+        return Err(statics.invalid(&LISTENERS, problem));
+    }
+    check_plaintext(statics, &bound)?;
+    check_ports(statics, &bound)?;
+    check_advertised(statics, &bound, &advertised)?;
+    if !statics.is_set(&LISTENERS) && advertised.iter().any(|given| !is_loopback(&given.host)) {
+        let problem = "only this machine can connect until listeners is set as well, for example \
+            to PLAINTEXT://:9092";
+        statics.warn(&ADVERTISED, problem);
+    }
+
+    let listener = |own: &Endpoint| {
+        let given = advertised.iter().find(|given| given.name == own.name).unwrap_or(own);
+        Listener {
+            name: own.name.clone(),
+            host: own.host.clone(),
+            port: own.port,
+            advertised_host: if is_wildcard(&given.host) { "" } else { &given.host }.to_owned(),
+            advertised_port: given.port,
+        }
+    };
+    Ok(bound.iter().map(listener).collect())
+}
+
+pub(super) fn endpoints(
+    statics: &Statics,
+    setting: &Setting,
+) -> Result<Vec<Endpoint>, ConfigError> {
+    let mut endpoints: Vec<Endpoint> = Vec::new();
+    for item in items(statics.text(setting)) {
+        let endpoint = parse_endpoint(item).ok_or_else(|| {
+            statics.invalid(setting, format!("expected NAME://host:port, found {}", quote(item)))
+        })?;
+        if endpoints.iter().any(|earlier| earlier.name == endpoint.name) {
+            return Err(statics.invalid(setting, format!("names {} twice", endpoint.name)));
+        }
+        endpoints.push(endpoint);
+    }
+    Ok(endpoints)
+}
+
+fn parse_endpoint(text: &str) -> Option<Endpoint> {
+    let (name, address) = text.split_once("://")?;
+    let (host, port) = parse_address(address)?;
+    let name = (!name.is_empty() && is_plain(name)).then(|| name.to_ascii_uppercase())?;
+    Some(Endpoint { name, host: host.to_owned(), port })
+}
+
+/// Splits `host:port` or `[v6]:port`. The host may be empty.
+pub(super) fn parse_address(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = text.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let (address, zone) = host.split_once('%').unwrap_or((host, ""));
+    let is_host = is_plain(host) || (address.parse::<Ipv6Addr>().is_ok() && is_plain(zone));
+    is_host.then_some((host, port.parse().ok()?))
+}
+
+/// Whether the text has the characters and the length of a DNS name.
+fn is_plain(text: &str) -> bool {
+    text.len() <= 255 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+fn is_wildcard(host: &str) -> bool {
+    host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn check_plaintext(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {
+    let map = statics.text(&PROTOCOL_MAP).to_ascii_uppercase();
+    let mut protocols = BTreeMap::new();
+    for item in items(&map) {
+        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
+        let Some((name, protocol)) = pair.filter(|pair| PROTOCOLS.contains(&pair.1)) else {
+            let choices = PROTOCOLS.join(", ");
+            let problem = format!("expected NAME: and one of {choices}, found {}", quote(item));
+            return Err(statics.invalid(&PROTOCOL_MAP, problem));
+        };
+        if protocols.insert(name, protocol).is_some_and(|earlier| earlier != protocol) {
+            return Err(statics.invalid(&PROTOCOL_MAP, format!("maps {} twice", quote(name))));
+        }
+    }
+    for Endpoint { name, .. } in bound {
+        let problem = match protocols.get(name.as_str()).copied().unwrap_or(name) {
+            "PLAINTEXT" => continue,
+            protocol if PROTOCOLS.contains(&protocol) => format!(
+                "listener {name} uses {protocol}, but ringroad speaks only PLAINTEXT. Remove the \
+                 listener, or map it to PLAINTEXT if the network is trusted"
+            ),
+            _ => format!("{name} has no protocol; add {name}:PLAINTEXT to {}", PROTOCOL_MAP.name),
+        };
+        return Err(statics.invalid(&LISTENERS, problem));
+    }
+    Ok(())
+}
+
+fn check_ports(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {
+    let mut owners = BTreeMap::new();
+    for Endpoint { name, host, port } in bound.iter().filter(|endpoint| endpoint.port != 0) {
+        if let Some(earlier) = owners.insert((host, port), name) {
+            let problem = format!("{earlier} and {name} both use port {port}");
+            return Err(statics.invalid(&LISTENERS, problem));
+        }
+    }
+    Ok(())
+}
+
+fn check_advertised(
+    statics: &Statics,
+    bound: &[Endpoint],
+    advertised: &[Endpoint],
+) -> Result<(), ConfigError> {
+    for Endpoint { name, host, .. } in advertised {
+        if bound.iter().all(|own| own.name != *name) {
+            return Err(statics.invalid(&ADVERTISED, format!("{name} is not among the listeners")));
+        }
+        if is_wildcard(host) {
+            let problem = format!("clients cannot connect to {host}; give this machine's name");
+            return Err(statics.invalid(&ADVERTISED, problem));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Every setting, of the node and of its topics.
+//!
+//! One table (`table/`) drives parsing, validation, warnings, DescribeConfigs and
+//! `docs/configuration.md`. Names, defaults, ranges and precedence are Kafka's. A setting is
+//! honoured, or is said to have no effect, or is refused where accepting it would be a false promise.
+
+mod alter;
+mod describe;
+mod error;
+mod input;
+mod kind;
+mod layers;
+mod listeners;
+mod node;
+mod statics;
+mod table;
+mod topic;
+
+#[cfg(test)]
+mod tests;
+
+pub use alter::{Alteration, Edit, Scope, check_broker_overrides, check_topic_overrides};
+pub use describe::{Described, Synonym, describe_cluster};
+pub use error::{ConfigError, InvalidSetting};
+pub use kind::ValueType;
+pub use layers::{Layers, Overrides, Source};
+pub use listeners::Listener;
+pub use node::{Loaded, NodeConfig, load};
+pub use topic::{Cleanup, TopicConfig};

@@ -1,0 +1,204 @@
+//! The node's settings as typed values, checked against each other.
+
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use super::error::{ConfigError, quote};
+use super::input;
+use super::kind::{distinct, items};
+use super::layers::Overrides;
+use super::listeners::{self, Listener};
+use super::statics::Statics;
+use super::table::{Setting, node as row};
+use crate::types::NodeId;
+
+/// What a node starts with. `docs/configuration.md` says what each setting means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeConfig {
+    pub node_id: NodeId,
+    pub rack: Option<String>,
+    /// Those for clients. Never empty.
+    pub listeners: Vec<Listener>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_dir: PathBuf,
+    /// `None` for every core that the process may use.
+    pub cores: Option<usize>,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    /// `None` leaves the size to the kernel.
+    pub socket_send_buffer_bytes: Option<usize>,
+    /// `None` leaves the size to the kernel.
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub socket_request_bytes_max: usize,
+    pub socket_listen_backlog: i32,
+    pub connections_max: usize,
+    pub connection_idle_max: Option<Duration>,
+    pub fetch_bytes_max: usize,
+    pub fetch_sessions_max: usize,
+    pub retention_check_interval: Duration,
+    pub checkpoint_interval: Duration,
+    pub producer_expiration: Duration,
+    pub describe_partitions_max: usize,
+    pub partitions_max: usize,
+    pub batch_decompressed_bytes_max: usize,
+    /// What the file and the flags set, for topic defaults and DescribeConfigs.
+    pub(super) statics: Overrides,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: NodeConfig,
+    /// One line each, to be logged.
+    pub warnings: Vec<String>,
+}
+
+/// Reads a `server.properties`, then applies `key=value` overrides to it.
+pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
+    let mut entries = file.map(input::read_file).transpose()?.unwrap_or_default();
+    for text in overrides {
+        entries.push(input::read_override(text)?);
+    }
+    let mut statics = Statics::check(entries)?;
+    let config = NodeConfig::new(&mut statics)?;
+    check_runs_alone(&mut statics, config.node_id)?;
+    Ok(Loaded { config, warnings: statics.warnings })
+}
+
+impl NodeConfig {
+    fn new(statics: &mut Statics) -> Result<Self, ConfigError> {
+        let listeners = listeners::client_listeners(statics)?;
+        let node_id = node_id(statics)?;
+        let log_dirs = log_dirs(statics)?;
+        let millis = |setting| Duration::from_millis(statics.get(setting));
+        let unless_negative = |setting| usize::try_from(statics.get::<i64>(setting)).ok();
+        let mut values = statics.values();
+        for name in [row::NODE_ID.name, row::BROKER_ID.name] {
+            values.insert(name.to_owned(), node_id.to_string());
+        }
+        Ok(Self {
+            node_id,
+            rack: Some(statics.text(&row::RACK).to_owned()).filter(|rack| !rack.is_empty()),
+            listeners,
+            metadata_dir: match statics.text(&row::METADATA_DIR) {
+                "" => log_dirs[0].clone(),
+                text => folder(statics, &row::METADATA_DIR, text)?,
+            },
+            log_dirs,
+            cores: statics.is_set(&row::CORES).then(|| statics.get(&row::CORES)),
+            num_partitions: statics.get(&row::NUM_PARTITIONS),
+            default_replication_factor: statics.get(&row::REPLICATION_FACTOR),
+            auto_create_topics: statics.get(&row::AUTO_CREATE_TOPICS),
+            delete_topics: statics.get(&row::DELETE_TOPICS),
+            socket_send_buffer_bytes: unless_negative(&row::SEND_BUFFER_BYTES),
+            socket_receive_buffer_bytes: unless_negative(&row::RECEIVE_BUFFER_BYTES),
+            socket_request_bytes_max: statics.get(&row::REQUEST_BYTES_MAX),
+            socket_listen_backlog: statics.get(&row::LISTEN_BACKLOG),
+            connections_max: statics.get(&row::CONNECTIONS_MAX),
+            connection_idle_max: unless_negative(&row::IDLE_MAX_MS)
+                .map(|_| millis(&row::IDLE_MAX_MS)),
+            fetch_bytes_max: statics.get(&row::FETCH_BYTES_MAX),
+            fetch_sessions_max: statics.get(&row::FETCH_SESSIONS_MAX),
+            retention_check_interval: millis(&row::RETENTION_CHECK_MS),
+            checkpoint_interval: millis(&row::CHECKPOINT_MS),
+            producer_expiration: millis(&row::PRODUCER_EXPIRATION_MS),
+            describe_partitions_max: statics.get(&row::DESCRIBE_PARTITIONS_MAX),
+            partitions_max: statics.get(&row::PARTITIONS_MAX),
+            batch_decompressed_bytes_max: statics.get(&row::DECOMPRESSED_BYTES_MAX),
+            statics: values,
+        })
+    }
+}
+
+fn node_id(statics: &Statics) -> Result<NodeId, ConfigError> {
+    let node_id = statics.get(&row::NODE_ID);
+    match statics.get(&row::BROKER_ID) {
+        -1 => Ok(NodeId(node_id)),
+        broker_id if broker_id == node_id || !statics.is_set(&row::NODE_ID) => {
+            Ok(NodeId(broker_id))
+        }
+        _ => Err(statics.invalid(&row::BROKER_ID, format!("differs from node.id, {node_id}"))),
+    }
+}
+
+fn log_dirs(statics: &Statics) -> Result<Vec<PathBuf>, ConfigError> {
+    let setting = if statics.is_set(&row::LOG_DIRS) { &row::LOG_DIRS } else { &row::LOG_DIR };
+    let plain = |path: &Path| -> PathBuf {
+        path.components().filter(|part| *part != Component::CurDir).collect()
+    };
+    let mut folders: Vec<PathBuf> = Vec::new();
+    for text in items(statics.text(setting)) {
+        let folder = folder(statics, setting, text)?;
+        if folders.iter().any(|earlier| plain(earlier) == plain(&folder)) {
+            return Err(statics.invalid(setting, format!("names {} twice", quote(text))));
+        }
+        folders.push(folder);
+    }
+    if folders.is_empty() {
+        return Err(statics.invalid(setting, "names no folder"));
+    }
+    Ok(folders)
+}
+
+/// Refuses shell habits, which would otherwise put the data in an oddly named new folder.
+fn folder(statics: &Statics, setting: &Setting, text: &str) -> Result<PathBuf, ConfigError> {
+    let problem = if text.starts_with(['"', '\'']) {
+        "write it without quotes"
+    } else if text.starts_with(['~', '$']) {
+        "nothing is expanded here, so write the path in full"
+    } else if text.contains(" #") || text.contains("\t#") {
+        "a comment needs a line of its own"
+    } else if text.contains(char::is_control) {
+        r"it holds a control character; \\ is a backslash"
+    } else {
+        return Ok(text.into());
+    };
+    Err(statics.invalid(setting, format!("{} is not a folder: {problem}", quote(text))))
+}
+
+/// A node that was meant to join a cluster must not start one of its own.
+fn check_runs_alone(statics: &mut Statics, node_id: NodeId) -> Result<(), ConfigError> {
+    const ALONE: &str = "a ringroad node runs alone";
+    if items(statics.text(&row::ROLES)).count() != 2 {
+        return Err(statics.invalid(&row::ROLES, format!("must be broker,controller: {ALONE}")));
+    }
+    for voter in items(statics.text(&row::QUORUM_VOTERS)) {
+        let parts = voter.split_once('@').filter(|(_, at)| listeners::parse_address(at).is_some());
+        let problem = match parts.and_then(|(id, _)| id.parse().ok()).map(NodeId) {
+            Some(id) if id == node_id => continue,
+            Some(id) => format!("lists node {id}, but this is node {node_id} and {ALONE}"),
+            None => format!("expected id@host:port, found {}", quote(voter)),
+        };
+        return Err(statics.invalid(&row::QUORUM_VOTERS, problem));
+    }
+    match distinct(items(statics.text(&row::QUORUM_BOOTSTRAP)))[..] {
+        [] => {}
+        [server] if is_own_address(statics, server)? => {}
+        // Only a name look-up could tell whether this is another machine.
+        [server] => {
+            let problem = format!("{} is taken to be this node, since {ALONE}", quote(server));
+            statics.warn(&row::QUORUM_BOOTSTRAP, problem);
+        }
+        _ => {
+            let problem = format!("lists several controllers, but {ALONE}");
+            return Err(statics.invalid(&row::QUORUM_BOOTSTRAP, problem));
+        }
+    }
+    if statics.get::<i16>(&row::REPLICATION_FACTOR) > 1 {
+        let problem = format!("creating a topic with this default will fail, since {ALONE}");
+        statics.warn(&row::REPLICATION_FACTOR, problem);
+    }
+    Ok(())
+}
+
+fn is_own_address(statics: &Statics, server: &str) -> Result<bool, ConfigError> {
+    let (host, _) = listeners::parse_address(server).ok_or_else(|| {
+        let problem = format!("expected host:port, found {}", quote(server));
+        statics.invalid(&row::QUORUM_BOOTSTRAP, problem)
+    })?;
+    let mut own = listeners::endpoints(statics, &row::LISTENERS)?;
+    own.extend(listeners::endpoints(statics, &row::ADVERTISED)?);
+    Ok(listeners::is_loopback(host) || own.iter().any(|own| own.host.eq_ignore_ascii_case(host)))
+}

@@ -1,0 +1,106 @@
+//! The settings that a node starts with, each checked against the table on its own.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use super::error::{ConfigError, InvalidSetting, Origin};
+use super::input::Entry;
+use super::layers::{Overrides, typed};
+use super::table::{self, BROKER_KEYS, BrokerKey, Setting, foreign};
+
+#[derive(Debug, Default)]
+pub(super) struct Statics {
+    /// Only keys of the table, with canonical values. So nothing secret is kept.
+    entries: BTreeMap<&'static str, Entry>,
+    pub warnings: Vec<String>,
+}
+
+impl Statics {
+    /// Of two entries for one key the later counts, and the earlier is not even checked.
+    pub fn check(entries: Vec<Entry>) -> Result<Self, ConfigError> {
+        let mut by_key: BTreeMap<String, (usize, Entry, Option<Entry>)> = BTreeMap::new();
+        for (index, entry) in entries.into_iter().enumerate() {
+            let earlier = by_key.remove(&entry.key).map(|(_, earlier, _)| earlier);
+            by_key.insert(entry.key.clone(), (index, entry, earlier));
+        }
+        let mut in_order: Vec<_> = by_key.into_values().collect();
+        in_order.sort_by_key(|(index, ..)| *index);
+
+        let mut statics = Self::default();
+        for (_, entry, earlier) in in_order {
+            if let Some(exposure) = foreign::exposure(&entry.key, &entry.value) {
+                return Err(entry.invalid(format!("{exposure}. Remove the setting to accept that")));
+            }
+            match table::broker_key(&entry.key) {
+                Some(key) => statics.keep(key, entry, earlier)?,
+                None => statics.warnings.push(entry.warning(why_unused(&entry.key))),
+            }
+        }
+        Ok(statics)
+    }
+
+    fn keep(
+        &mut self,
+        key: &BrokerKey,
+        mut entry: Entry,
+        earlier: Option<Entry>,
+    ) -> Result<(), ConfigError> {
+        if entry.value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(entry.invalid("the value is not valid UTF-8"));
+        }
+        if entry.value.contains("${") {
+            return Err(entry.invalid("ringroad does not expand ${...}; write the value itself"));
+        }
+        let contradicted = earlier
+            .filter(|earlier| entry.origin != Origin::Override && earlier.value != entry.value);
+        if let Some(reason) = key.setting.inert {
+            self.warnings.push(entry.warning(no_effect(reason)));
+        } else if let Some(Entry { origin, .. }) = contradicted {
+            self.warnings.push(entry.warning(format!("replaces another value, at {origin}")));
+        }
+        entry.value = key.kind.canonical(&entry.value).map_err(|problem| entry.invalid(problem))?;
+        self.entries.insert(key.name, entry);
+        Ok(())
+    }
+
+    pub fn is_set(&self, setting: &Setting) -> bool {
+        self.entries.contains_key(setting.name)
+    }
+
+    /// The value or the default; empty if there is neither.
+    pub fn text(&self, setting: &Setting) -> &str {
+        let given = self.entries.get(setting.name).map(|entry| entry.value.as_str());
+        given.or(setting.default).unwrap_or_default()
+    }
+
+    pub fn get<T: FromStr>(&self, setting: &Setting) -> T {
+        typed(setting, self.text(setting))
+    }
+
+    pub fn invalid(&self, setting: &Setting, problem: impl Into<String>) -> ConfigError {
+        let origin = self.entries.get(setting.name).map_or(Origin::Default, |e| e.origin.clone());
+        ConfigError::Invalid { origin, setting: InvalidSetting::new(setting.name, problem) }
+    }
+
+    pub fn warn(&mut self, setting: &Setting, problem: impl Into<String>) {
+        self.warnings.push(self.invalid(setting, problem).to_string());
+    }
+
+    pub fn values(&self) -> Overrides {
+        self.entries.iter().map(|(name, entry)| (name.to_string(), entry.value.clone())).collect()
+    }
+}
+
+fn why_unused(name: &str) -> String {
+    if let Some(fallback) = table::topic_setting(name).and_then(|topic| topic.fallbacks.first()) {
+        return format!("ignored, because it is a topic setting; its default is {}", fallback.name);
+    }
+    foreign::why_ignored(name).map(no_effect).unwrap_or_else(|| {
+        let known = BROKER_KEYS.iter().map(|key| key.name).chain(foreign::names());
+        format!("unknown and ignored; the nearest name is {}", table::nearest(name, known))
+    })
+}
+
+fn no_effect(reason: &str) -> String {
+    format!("has no effect, because {reason}")
+}

@@ -1,0 +1,133 @@
+//! Kafka's broker keys that ringroad does not honour: those that it ignores with a warning, and
+//! those that it cannot ignore without leaving the node more open than its owner believes.
+
+use crate::config::kind::items;
+
+pub(super) const NO_COMPACTION: &str = "ringroad does not compact logs";
+pub(super) const NO_GROUPS: &str = "ringroad has no consumer or share groups";
+pub(super) const NO_REPLICATION: &str = "a node runs alone, without replication";
+pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
+
+/// Why, and which keys. A final `*` stands for any ending.
+#[rustfmt::skip]
+pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
+    ("ringroad runs one thread on each core (see ringroad.cores)", &[
+        "background.threads", "num.io.threads", "num.network.threads",
+        "num.recovery.threads.per.data.dir", "queued.max.request.bytes", "queued.max.requests",
+    ]),
+    (NO_GROUPS, &[
+        "errors.deadletterqueue.*", "group.*", "offset.metadata.max.bytes", "offsets.*", "share.*",
+    ]),
+    ("ringroad has no transactions", &[
+        "add.partitions.to.txn.*", "transaction.*", "transactional.id.expiration.ms",
+    ]),
+    (NO_COMPACTION, &["log.cleaner.*"]),
+    (NO_REPLICATION, &[
+        "auto.leader.rebalance.enable", "broker.heartbeat.interval.ms", "broker.session.timeout.ms",
+        "controlled.shutdown.*", "controller.quorum.append.linger.ms",
+        "controller.quorum.auto.join.enable", "controller.quorum.election.*",
+        "controller.quorum.fetch.*", "controller.quorum.request.timeout.ms",
+        "controller.quorum.retry.backoff.ms", "controller.socket.timeout.ms",
+        "early.start.listeners", "follower.*", "initial.broker.registration.timeout.ms",
+        "inter.broker.listener.name", "leader.*", "num.replica.*", "replica.*", "replication.*",
+        "request.timeout.ms", "security.inter.broker.protocol", "socket.connection.setup.*",
+        "unclean.leader.election.interval.ms",
+    ]),
+    (NO_TIERS, &["remote.*", "rlmm.config.*", "rsm.config.*"]),
+    ("every listener is plaintext, with no login or authorisation", &[
+        "allow.everyone.if.no.acl.found", "authorizer.class.name",
+        "connection.failed.authentication.delay.ms", "connections.max.reauth.ms",
+        "delegation.token.*", "principal.builder.class", "sasl.*", "security.providers", "ssl.*",
+        "super.users",
+    ]),
+    ("all listeners share the node's settings", &["listener.name.*"]),
+    ("ringroad has no quotas", &[
+        "alter.log.dirs.replication.quota.*", "client.quota.callback.class", "controller.quota.*",
+        "max.connection.creation.rate", "max.connections.per.ip",
+        "max.connections.per.ip.overrides", "quota.*",
+    ]),
+    ("ringroad loads no Java plug-ins and has no JMX", &[
+        "alter.config.policy.class.name", "config.providers", "config.providers.*",
+        "create.topic.policy.class.name", "kafka.metrics.*", "metric.reporters", "metrics.*",
+        "telemetry.max.bytes",
+    ]),
+    ("it tunes a part of Kafka that ringroad does not share", &[
+        "controller.performance.*", "cordoned.log.dirs",
+        "delete.records.purgatory.purge.interval.requests",
+        "fetch.purgatory.purge.interval.requests", "internal.metadata.*",
+        "log.dir.failure.timeout.ms", "log.flush.start.offset.checkpoint.interval.ms",
+        "log.initial.task.delay.ms", "metadata.log.max.*", "metadata.log.segment.*",
+        "metadata.max.*", "producer.id.expiration.check.interval.ms",
+        "producer.purgatory.purge.interval.requests", "server.max.startup.time.ms", "unstable.*",
+    ]),
+    ("it belongs to Kafka 3 and earlier", &[
+        "advertised.host.name", "advertised.port", "broker.id.generation.enable",
+        "control.plane.listener.name", "host.name", "inter.broker.protocol.version",
+        "log.message.downconversion.enable", "log.message.format.version",
+        "log.message.timestamp.difference.max.ms", "password.encoder.*", "port",
+        "reserved.broker.max.id", "zookeeper.*",
+    ]),
+];
+
+/// A key that, with some values, asks for protection that ringroad cannot give.
+pub(in crate::config) struct Protection {
+    pub name: &'static str,
+    is_asked_by: fn(&str) -> bool,
+    /// What would happen if the node started regardless.
+    pub exposure: &'static str,
+}
+
+pub(in crate::config) const PROTECTIONS: &[Protection] = &[
+    Protection {
+        name: "authorizer.class.name",
+        is_asked_by: |class| !class.is_empty(),
+        exposure: "ringroad has no authorizer, so every client could do everything",
+    },
+    Protection {
+        name: "create.topic.policy.class.name",
+        is_asked_by: |class| !class.is_empty(),
+        exposure: "ringroad cannot run a Java policy, so any topic could be created",
+    },
+    Protection {
+        name: "alter.config.policy.class.name",
+        is_asked_by: |class| !class.is_empty(),
+        exposure: "ringroad cannot run a Java policy, so any setting could be changed",
+    },
+    Protection {
+        name: "security.inter.broker.protocol",
+        is_asked_by: |protocol| !protocol.eq_ignore_ascii_case("PLAINTEXT"),
+        exposure: "ringroad speaks only PLAINTEXT, so nothing would be encrypted or authenticated",
+    },
+    Protection {
+        name: "max.connections.per.ip",
+        is_asked_by: is_zero,
+        exposure: "ringroad cannot shut addresses out with a limit of 0, so all could connect",
+    },
+    Protection {
+        name: "max.connections.per.ip.overrides",
+        is_asked_by: |limits| items(limits).filter_map(|l| l.rsplit(':').next()).any(is_zero),
+        exposure: "ringroad cannot shut addresses out with a limit of 0, so all could connect",
+    },
+];
+
+fn is_zero(text: &str) -> bool {
+    text.trim().parse() == Ok(0)
+}
+
+pub(in crate::config) fn why_ignored(name: &str) -> Option<&'static str> {
+    let matches = |pattern: &&str| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => name == *pattern,
+    };
+    IGNORED.iter().find(|(_, patterns)| patterns.iter().any(matches)).map(|(reason, _)| *reason)
+}
+
+pub(in crate::config) fn exposure(name: &str, value: &str) -> Option<&'static str> {
+    let protection = PROTECTIONS.iter().find(|protection| protection.name == name)?;
+    (protection.is_asked_by)(value).then_some(protection.exposure)
+}
+
+/// The ignored keys that are spelt out in full.
+pub(in crate::config) fn names() -> impl Iterator<Item = &'static str> {
+    IGNORED.iter().flat_map(|(_, patterns)| patterns.iter().copied()).filter(|p| !p.ends_with('*'))
+}

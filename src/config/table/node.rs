@@ -1,0 +1,106 @@
+//! The settings of the node itself. They are read once, at the start.
+
+use super::{POSITIVE_INT_OR_NONE, int, int_between, long, setting, settings};
+use crate::config::kind::{Kind, Range};
+
+settings! {
+    NODE_ID = setting("node.id", int(0))
+        .default("1").in_kafka("required")
+        .means("This node's id. Its data folders remember it.");
+    BROKER_ID = setting("broker.id", int(-1))
+        .default("-1")
+        .means("An older name for node.id. -1 leaves it unset.");
+    RACK = setting("broker.rack", Kind::Text)
+        .means("The rack that clients are told this node is in.");
+    ROLES = setting("process.roles", Kind::SomeOf(&["broker", "controller"]))
+        .default("broker,controller").in_kafka("required")
+        .means("Must name both roles, since a node runs alone.");
+    QUORUM_VOTERS = setting("controller.quorum.voters", Kind::List)
+        .default("")
+        .means("The controllers, as id@host:port. May name only this node.");
+    QUORUM_BOOTSTRAP = setting("controller.quorum.bootstrap.servers", Kind::List)
+        .default("")
+        .means("The controllers, as host:port. May name only this node.");
+
+    LISTENERS = setting("listeners", Kind::List)
+        .default("PLAINTEXT://127.0.0.1:9092").in_kafka("PLAINTEXT://:9092")
+        .means("Where to listen, as NAME://host:port. An empty host means every interface, and \
+            port 0 any free port.");
+    ADVERTISED = setting("advertised.listeners", Kind::List)
+        .means("The address that each listener gives to clients, as NAME://host:port. A listener \
+            that is left out gives its own, with the machine's host name for every interface.");
+    PROTOCOL_MAP = setting("listener.security.protocol.map", Kind::Text)
+        .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
+        .means("Each listener's protocol, as NAME:PROTOCOL. Client listeners must be PLAINTEXT.");
+    CONTROLLER_LISTENERS = setting("controller.listener.names", Kind::List)
+        .default("CONTROLLER").in_kafka("required")
+        .means("The listeners that are meant for other nodes. They are not opened.");
+    SEND_BUFFER_BYTES = setting("socket.send.buffer.bytes", POSITIVE_INT_OR_NONE)
+        .default("102400")
+        .means("Each connection's SO_SNDBUF. With -1 the kernel sizes it to the traffic.");
+    RECEIVE_BUFFER_BYTES = setting("socket.receive.buffer.bytes", POSITIVE_INT_OR_NONE)
+        .default("102400")
+        .means("Each connection's SO_RCVBUF. With -1 the kernel sizes it to the traffic.");
+    REQUEST_BYTES_MAX = setting("socket.request.max.bytes", int(1))
+        .default("104857600")
+        .means("A larger request closes its connection.");
+    LISTEN_BACKLOG = setting("socket.listen.backlog.size", int(1))
+        .default("50")
+        .means("The connections that may wait to be accepted. net.core.somaxconn caps it.");
+    CONNECTIONS_MAX = setting("max.connections", int(0))
+        .default("2147483647")
+        .means("The connections that may be open at once.");
+    IDLE_MAX_MS = setting("connections.max.idle.ms",
+            Kind::Long(Range { min: 1, max: i64::MAX, special: Some(-1) }))
+        .default("600000")
+        .means("A connection that is idle for this long is closed. -1 sets no limit.");
+
+    LOG_DIRS = setting("log.dirs", Kind::List)
+        .means("The data folders. Takes the place of log.dir.");
+    LOG_DIR = setting("log.dir", Kind::List)
+        .default("./ringroad-data").in_kafka("/tmp/kafka-logs")
+        .means("The data folders, if log.dirs is not set.");
+    METADATA_DIR = setting("metadata.log.dir", Kind::Text)
+        .means("The folder for the cluster's metadata. Without it, the first data folder.");
+    RETENTION_CHECK_MS = setting("log.retention.check.interval.ms", long(1))
+        .default("300000")
+        .means("How often retention looks for segments to delete.");
+    CHECKPOINT_MS = setting("log.flush.offset.checkpoint.interval.ms", int(1))
+        .default("60000")
+        .means("How often the node notes how far each log is synced. Recovery checks the rest.");
+
+    NUM_PARTITIONS = setting("num.partitions", int(1))
+        .default("1")
+        .means("The partitions of a new topic that does not state its own count.");
+    REPLICATION_FACTOR = setting("default.replication.factor", int_between(1, i16::MAX as i64))
+        .default("1")
+        .means("The replicas of a new topic that does not state its own count. One node can hold \
+            only one.");
+    AUTO_CREATE_TOPICS = setting("auto.create.topics.enable", Kind::Boolean)
+        .default("true")
+        .means("Whether a client may create a topic by asking for its metadata.");
+    DELETE_TOPICS = setting("delete.topic.enable", Kind::Boolean)
+        .default("true")
+        .means("Whether topics may be deleted.");
+    FETCH_BYTES_MAX = setting("fetch.max.bytes", int(1024))
+        .default("57671680")
+        .means("The record bytes in one fetch reply. A larger first batch is still sent whole.");
+    FETCH_SESSIONS_MAX = setting("max.incremental.fetch.session.cache.slots", int(0))
+        .default("1000")
+        .means("The fetch sessions that are kept. Consumers without one send full requests.");
+    PRODUCER_EXPIRATION_MS = setting("producer.id.expiration.ms", int(1))
+        .default("86400000")
+        .means("How long a partition remembers an idempotent producer that has gone quiet.");
+    DESCRIBE_PARTITIONS_MAX = setting("max.request.partition.size.limit", int(1))
+        .default("2000")
+        .means("The partitions in one DescribeTopicPartitions reply.");
+
+    CORES = setting("ringroad.cores", int(1))
+        .means("The cores to run on. Without it, all that the affinity mask and CPU quota allow.");
+    PARTITIONS_MAX = setting("ringroad.partitions.max", int(1))
+        .default("100000")
+        .means("The partitions of all topics together. Creating more is refused.");
+    DECOMPRESSED_BYTES_MAX = setting("ringroad.batch.decompressed.max.bytes", int(1))
+        .default("134217728")
+        .means("A batch that decompresses to more than this is refused.");
+}
