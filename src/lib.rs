@@ -4,6 +4,7 @@
 pub mod config;
 pub mod io;
 pub mod metadata;
+pub mod quorum;
 pub mod record;
 pub mod types;
 pub mod wire;
