@@ -3,7 +3,9 @@
 
 pub mod config;
 pub mod io;
+pub mod log;
 pub mod metadata;
+pub mod partition;
 pub mod quorum;
 pub mod record;
 pub mod types;

@@ -1,0 +1,166 @@
+//! Where the next batches go, when the active segment must give way, and how to flush.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::error::At;
+use super::index::Index;
+use super::segment::{self, Files, LOG, SNAPSHOT, Segment};
+use super::{Log, LogError, Placed, checkpoint};
+use crate::io::Access;
+use crate::io::file::optional;
+use crate::record::BatchHeader;
+use crate::types::{Offset, Position, Timestamp};
+
+const RECENT_BATCHES_MAX: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RollLimits {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub jitter_ms: i64,
+    pub index_bytes: u64,
+}
+
+impl Log {
+    /// How many of `headers` go into the active segment. None means that it must roll first.
+    pub fn room_for<'a>(
+        &self,
+        headers: impl Iterator<Item = &'a BatchHeader>,
+        limits: &RollLimits,
+        now: Timestamp,
+    ) -> usize {
+        let active = self.active();
+        let jitter_ms = active.jitter_seed % limits.jitter_ms.min(limits.segment_ms).max(1);
+        // A batch adds at most one entry to each index, and closing adds one more.
+        let free = |index: &Index| {
+            let capacity = limits.index_bytes as usize / index.kind.entry_bytes();
+            capacity.saturating_sub(index.entry_count() + 1)
+        };
+        let free_entries = active.indexes.iter().map(free).min().unwrap_or(0);
+
+        let (mut size, mut began) = (active.summary.size.0, active.summary.began);
+        let fits = |&(count, header): &(usize, &BatchHeader)| {
+            let time = segment::time_of(header, now);
+            let was_empty = size == 0;
+            size += header.size_bytes() as u64;
+            if was_empty {
+                began = time;
+                return true;
+            }
+            count < free_entries
+                && size <= limits.segment_bytes
+                && time.millis_since(began) <= limits.segment_ms - jitter_ms
+                && header.last_offset() - active.summary.base <= i64::from(i32::MAX)
+        };
+        headers.enumerate().take_while(fits).count()
+    }
+
+    /// The file and position at which the next batch is to be written.
+    pub fn tail(&self) -> (Arc<File>, Position) {
+        let active = self.active();
+        let file = active.files.log(Access::Cached).expect("the active segment is open");
+        (Arc::clone(file), active.summary.size)
+    }
+
+    /// Takes in a batch that now lies at the tail. Appends and recovery both come through here.
+    pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64, now: Timestamp) {
+        assert_eq!(header.base_offset, self.end(), "batches are written in order");
+        if self.recent.len() == RECENT_BATCHES_MAX {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(Placed {
+            base_offset: header.base_offset,
+            position: self.active().summary.size,
+            size_bytes: header.size_bytes(),
+        });
+        self.epochs.observe(header.leader_epoch, header.base_offset);
+        self.active_mut().observe(header, index_interval_bytes, now);
+    }
+
+    /// `derived` is the snapshot of everything observed so far. `None` if the active segment is
+    /// empty, and so as good as a new one.
+    pub fn plan_roll(&self, derived: Vec<u8>) -> Option<Roll> {
+        let folder = Arc::clone(&self.folder);
+        (!self.active().is_empty()).then(|| Roll { folder, base: self.end(), derived })
+    }
+
+    pub fn finish_roll(&mut self, rolled: Rolled) {
+        assert_eq!(rolled.0.base, self.end(), "nothing is appended during a roll");
+        self.add_segment(rolled.0);
+        self.checkpoint_wanted = true;
+    }
+
+    pub(super) fn add_segment(&mut self, files: Arc<Files>) {
+        let closed = self.active().summary.base;
+        self.active_mut().index_max_timestamp();
+        self.segments.push_back(Segment::empty(files));
+        self.recent.clear();
+        self.keep_open(closed);
+    }
+
+    /// Plans to make everything written so far survive a power loss.
+    pub fn plan_flush(&self) -> Flush {
+        let active = self.active().summary.base;
+        let closed = self.segments.iter().rev().skip(1);
+        let unflushed = closed.take_while(|segment| segment.summary.end > self.flushed);
+        let mut earlier: Vec<PathBuf> = unflushed.map(|segment| segment.files.path(LOG)).collect();
+        if self.named != Some(active) {
+            earlier.extend(self.folder_paths());
+        }
+        Flush { earlier, active: self.tail().0, active_base: active, end: self.end() }
+    }
+
+    pub fn finish_flush(&mut self, flush: &Flush) {
+        self.flushed = self.flushed.max(flush.end);
+        self.named = Some(flush.active_base);
+    }
+
+    /// The folders whose entries lead to the segments.
+    pub(super) fn folder_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let parent = self.folder.parent().filter(|_| self.named.is_none());
+        parent.into_iter().chain([&*self.folder]).map(Path::to_owned)
+    }
+}
+
+pub struct Roll {
+    folder: Arc<Path>,
+    base: Offset,
+    derived: Vec<u8>,
+}
+
+pub struct Rolled(Arc<Files>);
+
+impl Roll {
+    /// Blocks. After an error the log goes on as it was.
+    pub fn run(self) -> Result<Rolled, LogError> {
+        let files = Files::create(&self.folder, self.base)?;
+        // Truncation does without a snapshot that is missing or torn, so a full disk, which needs
+        // rolls for retention to free it, may go without.
+        let _ = fs::write(files.path(SNAPSHOT), checkpoint::seal(&self.derived));
+        Ok(Rolled(files))
+    }
+}
+
+/// Complete once [`Flush::sync_earlier`] has run and `active` has been synced.
+pub struct Flush {
+    earlier: Vec<PathBuf>,
+    pub active: Arc<File>,
+    active_base: Offset,
+    end: Offset,
+}
+
+impl Flush {
+    /// Blocking work that only the first flush after a roll has.
+    pub fn sync_earlier(&mut self) -> Option<impl FnOnce() -> Result<(), LogError> + use<>> {
+        let paths = std::mem::take(&mut self.earlier);
+        (!paths.is_empty()).then_some(move || paths.iter().try_for_each(|path| sync(path)))
+    }
+}
+
+/// Passes over a file that is gone: retention may have removed it since the plan was made.
+pub(super) fn sync(path: &Path) -> Result<(), LogError> {
+    let Some(file) = optional(File::open(path)).at(path)? else { return Ok(()) };
+    file.sync_all().map_err(|source| LogError::Flush { path: path.to_owned(), source })
+}

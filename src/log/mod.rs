@@ -1,0 +1,118 @@
+//! A partition's log on disk, in Kafka's layout. `docs/storage.md` gives the formats.
+//!
+//! A [`Log`] is the in-memory picture of bytes that are already written; its methods do no I/O.
+//! Each returns an owned plan, which the caller runs wherever blocking is allowed, and then
+//! reports back. At most one append or roll, and one upkeep, may be under way at a time.
+//!
+//! Knows nothing of leaders, replicas or cores.
+
+mod append;
+mod checkpoint;
+mod epochs;
+mod error;
+pub mod folder;
+mod index;
+mod read;
+mod recovery;
+mod retention;
+mod scan;
+mod segment;
+mod truncate;
+mod upkeep;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use append::{Flush, Roll, RollLimits};
+pub use epochs::Epochs;
+pub use error::{Damage, LogError};
+pub use index::IndexKind;
+pub use read::{Located, ReadPlan, TimePlan};
+pub use recovery::Derived;
+pub use retention::Retention;
+pub use scan::{Flaw, Scanner};
+pub use segment::base_offset_of;
+pub use truncate::{find_damage, segment_files_from, truncate};
+pub use upkeep::Upkeep;
+
+use crate::types::{LeaderEpoch, Offset, Position};
+use segment::Segment;
+
+pub struct Log {
+    folder: Arc<Path>,
+    /// Never empty. The last one takes the appends.
+    segments: VecDeque<Segment>,
+    start: Offset,
+    /// Everything before this survives a power loss.
+    flushed: Offset,
+    epochs: Epochs,
+    /// The active segment's last batches, so that a fetch at the tail reads no index.
+    recent: VecDeque<Placed>,
+    /// The closed segments whose files may be open, least recently read first.
+    opened: VecDeque<Offset>,
+    /// Segments that have left the log, whose files still exist.
+    doomed: Vec<Offset>,
+    /// The newest segment whose name is known to survive a power loss.
+    named: Option<Offset>,
+    /// The start offset that a restart would find.
+    saved_start: Offset,
+    checkpoint_wanted: bool,
+}
+
+/// Where a batch lies in its segment.
+#[derive(Clone, Copy, Debug)]
+struct Placed {
+    base_offset: Offset,
+    position: Position,
+    size_bytes: usize,
+}
+
+impl Log {
+    pub fn folder(&self) -> &Arc<Path> {
+        &self.folder
+    }
+
+    /// The first offset that may be read.
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// The offset after the last one whose write has completed.
+    pub fn end(&self) -> Offset {
+        self.active().summary.end
+    }
+
+    pub fn flushed(&self) -> Offset {
+        self.flushed
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.summary.size.0).sum()
+    }
+
+    pub fn epochs(&self) -> &Epochs {
+        &self.epochs
+    }
+
+    /// Records that `epoch` begins at `start`, before any batch of it is written.
+    pub fn begin_epoch(&mut self, epoch: LeaderEpoch, start: Offset) {
+        self.epochs.observe(epoch, start);
+    }
+
+    fn active(&self) -> &Segment {
+        self.segments.back().expect("a log has a segment")
+    }
+
+    fn active_mut(&mut self) -> &mut Segment {
+        self.segments.back_mut().expect("a log has a segment")
+    }
+
+    fn segment_mut(&mut self, base: Offset) -> Option<&mut Segment> {
+        let at = self.segments.binary_search_by_key(&base, |segment| segment.summary.base).ok()?;
+        self.segments.get_mut(at)
+    }
+}

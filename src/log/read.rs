@@ -1,0 +1,227 @@
+//! Finds batches by offset and records by time.
+
+use std::io;
+use std::sync::Arc;
+
+use super::error::At;
+use super::index::{Floor, Index, IndexKind};
+use super::segment::{Files, LOG, Segment};
+use super::{Damage, Log, LogError, Placed, Scanner};
+use crate::io::file::read_exact_at;
+use crate::io::{Access, FileRange};
+use crate::record::{BatchHeader, BatchView};
+use crate::types::{Offset, Position, Timestamp};
+
+/// Bounds a log's open files: two for each of these, and the active segment's.
+const OPEN_CLOSED_SEGMENTS_MAX: usize = 4;
+
+/// Whole batches from one segment.
+#[derive(Debug)]
+pub struct Located {
+    pub range: FileRange,
+    pub first_batch_bytes: usize,
+    /// Whether a later segment holds more of what was asked for.
+    pub continues: bool,
+}
+
+pub struct ReadPlan {
+    files: Arc<Files>,
+    size: Position,
+    from: Seek,
+    /// `None` reads to the end of the segment.
+    until: Option<Seek>,
+    continues: bool,
+}
+
+/// The way to the batch that holds an offset.
+#[derive(Clone, Copy)]
+enum Seek {
+    Found(Placed),
+    Search(Offset, Floor),
+}
+
+impl Log {
+    /// Plans to read from the batch that holds `from` up to the one that holds `until`.
+    /// Both must be in the log, and `from` the lesser.
+    pub fn plan_read(&mut self, from: Offset, until: Offset) -> ReadPlan {
+        assert!(self.start <= from && from < until && until <= self.end());
+        let at = self.segments.partition_point(|segment| segment.summary.end <= from);
+        if at + 1 < self.segments.len() {
+            self.keep_open(self.segments[at].summary.base);
+        }
+        let segment = &self.segments[at];
+        ReadPlan {
+            files: Arc::clone(&segment.files),
+            size: segment.summary.size,
+            from: self.seek(segment, from),
+            until: (until < segment.summary.end).then(|| self.seek(segment, until)),
+            continues: until > segment.summary.end,
+        }
+    }
+
+    fn seek(&self, segment: &Segment, offset: Offset) -> Seek {
+        match self.recent.partition_point(|batch| batch.base_offset <= offset).checked_sub(1) {
+            Some(at) => Seek::Found(self.recent[at]),
+            None => {
+                let relative = offset - segment.summary.base;
+                Seek::Search(offset, segment.index(IndexKind::Offset).floor(relative))
+            }
+        }
+    }
+
+    /// Marks a closed segment as in use, and closes the files of the one least so.
+    pub(super) fn keep_open(&mut self, base: Offset) {
+        self.opened.retain(|&opened| opened != base);
+        self.opened.push_back(base);
+        if self.opened.len() > OPEN_CLOSED_SEGMENTS_MAX {
+            let oldest = self.opened.pop_front();
+            oldest.and_then(|base| self.segment_mut(base)).map(Segment::close_files);
+        }
+    }
+
+    /// Closes the files of the closed segments. A reader opens them again.
+    pub fn close_idle_files(&mut self) {
+        while let Some(base) = self.opened.pop_front() {
+            self.segment_mut(base).map(Segment::close_files);
+        }
+    }
+
+    pub fn max_timestamp(&self) -> Timestamp {
+        let greatest = self.segments.iter().map(|segment| segment.summary.max_timestamp).max();
+        greatest.unwrap_or(Timestamp::NONE)
+    }
+
+    /// Plans to find the first record at or after `from` whose time is `target` or later.
+    pub fn plan_time_search(&self, target: Timestamp, from: Offset) -> TimePlan {
+        let reaches = |segment: &&Segment| {
+            segment.summary.end > from
+                && !segment.is_empty()
+                && segment.summary.max_timestamp >= target
+        };
+        // The first may reach the target only before `from`. The second then holds the answer.
+        let segments = self.segments.iter().filter(reaches).take(2).map(|segment| {
+            let files = Files::unopened(&self.folder, segment.summary.base);
+            (files, segment.summary.size, segment.indexes.clone())
+        });
+        TimePlan { segments: segments.collect(), target, from }
+    }
+}
+
+impl ReadPlan {
+    pub fn run(&self, access: Access) -> Result<Located, LogError> {
+        let file = self.files.log(access)?;
+        let mut scanner = Scanner::lookup(file, self.size, access);
+        let first = find(&self.files, &mut scanner, self.from, access)?;
+        let end = match self.until {
+            Some(until) => find(&self.files, &mut scanner, until, access)?.position,
+            None => self.size,
+        };
+        let length = first.position.bytes_until(end) as usize;
+        let range = FileRange { file: Arc::clone(file), start: first.position, length };
+        Ok(Located { range, first_batch_bytes: first.size_bytes, continues: self.continues })
+    }
+}
+
+fn find(
+    files: &Files,
+    scanner: &mut Scanner,
+    seek: Seek,
+    access: Access,
+) -> Result<Placed, LogError> {
+    let (offset, floor) = match seek {
+        Seek::Found(placed) => return Ok(placed),
+        Seek::Search(offset, floor) => (offset, floor),
+    };
+    let indexed = resolve(files, IndexKind::Offset, floor, offset - files.base, access)?;
+    let mut position = Position(indexed.unwrap_or(0).into());
+    loop {
+        let header = header_at(files, scanner, position, offset)?;
+        let size_bytes = header.size_bytes();
+        if header.last_offset() >= offset {
+            return Ok(Placed { base_offset: header.base_offset, position, size_bytes });
+        }
+        position = position + size_bytes as u64;
+    }
+}
+
+fn header_at(
+    files: &Files,
+    scanner: &mut Scanner,
+    position: Position,
+    near: Offset,
+) -> Result<BatchHeader, LogError> {
+    scanner.header(position).map_err(|flaw| flaw.in_file(&files.path(LOG), position, near))
+}
+
+fn resolve(
+    files: &Files,
+    kind: IndexKind,
+    floor: Floor,
+    key: i64,
+    access: Access,
+) -> Result<Option<u32>, LogError> {
+    let (at, length) = match floor {
+        Floor::Value(value) => return Ok(value),
+        Floor::Within { at, length } => (Position(at), length),
+    };
+    let mut block = vec![0; length];
+    match read_exact_at(files.index(kind, access)?, &mut block, at, access) {
+        Ok(()) => Ok(kind.floor(&block, key)),
+        Err(error) => Err(error).at(&files.path(kind.extension())),
+    }
+}
+
+pub struct TimePlan {
+    segments: Vec<(Arc<Files>, Position, [Index; 2])>,
+    target: Timestamp,
+    from: Offset,
+}
+
+impl TimePlan {
+    /// Blocks, and decompresses a batch to no more than `bytes_max`.
+    pub fn run(&self, bytes_max: usize) -> Result<Option<(Offset, Timestamp)>, LogError> {
+        let access = Access::Blocking;
+        for (files, size, [offsets, times]) in &self.segments {
+            let key = self.target.0;
+            let indexed = resolve(files, IndexKind::Time, times.floor(key), key, access)?;
+            let mut offset = self.from.max(files.base + indexed.map_or(0, i64::from));
+            let mut scanner = Scanner::lookup(files.log(access)?, *size, access);
+            let seek = Seek::Search(offset, offsets.floor(offset - files.base));
+            let mut position = find(files, &mut scanner, seek, access)?.position;
+            while position < *size {
+                let header = header_at(files, &mut scanner, position, offset)?;
+                if header.max_timestamp >= self.target {
+                    let bytes = scanner.batch(position, &header).at(&files.path(LOG))?;
+                    let found =
+                        self.search(BatchView { header, bytes }, bytes_max).map_err(|cause| {
+                            Damage {
+                                file: files.path(LOG),
+                                position,
+                                offset,
+                                cause: cause.to_string(),
+                            }
+                        })?;
+                    if found.is_some() {
+                        return Ok(found);
+                    }
+                }
+                (position, offset) = (position + header.size_bytes() as u64, header.next_offset());
+            }
+        }
+        Ok(None)
+    }
+
+    fn search(
+        &self,
+        batch: BatchView,
+        bytes_max: usize,
+    ) -> io::Result<Option<(Offset, Timestamp)>> {
+        for record in batch.records(&mut Vec::new(), bytes_max).map_err(io::Error::other)? {
+            let record = record.map_err(io::Error::other)?;
+            if record.offset >= self.from && record.timestamp >= self.target {
+                return Ok(Some((record.offset, record.timestamp)));
+            }
+        }
+        Ok(None)
+    }
+}

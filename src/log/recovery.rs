@@ -1,0 +1,251 @@
+//! Opens a log. What the checkpoint covers is checked by size alone, and its indexes by checksum;
+//! what lies beyond is read batch by batch. Only a torn tail is ever cut.
+
+use std::collections::VecDeque;
+use std::fs::{self, OpenOptions};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::checkpoint::{self, Checkpoint};
+use super::error::At;
+use super::index::{Digest, Index, IndexKind};
+use super::segment::{self, Files, LOG, Segment, Summary};
+use super::{Damage, Epochs, Flaw, Log, LogError, Scanner};
+use crate::io::Access;
+use crate::io::file::optional;
+use crate::record::BatchHeader;
+use crate::types::{Offset, Position, Timestamp};
+
+/// State that follows from a log's batches. It is stored with the log and rolled back with it.
+pub trait Derived: Default {
+    fn observe(&mut self, header: &BatchHeader, now: Timestamp);
+    fn snapshot(&self) -> Vec<u8>;
+    fn restore(snapshot: &[u8]) -> Option<Self>;
+}
+
+struct Recovery {
+    folder: Arc<Path>,
+    index_interval_bytes: u64,
+    now: Timestamp,
+}
+
+impl Log {
+    /// Blocks. `folder` must exist; if it is empty, the log starts at offset zero.
+    pub fn open<D: Derived>(
+        folder: &Path,
+        index_interval_bytes: u64,
+        now: Timestamp,
+    ) -> Result<(Self, D), LogError> {
+        let recovery = Recovery { folder: folder.into(), index_interval_bytes, now };
+        let checkpoint = Checkpoint::load(folder)?;
+        let mut bases = VecDeque::from(segment::list(folder)?);
+        if bases.is_empty() && checkpoint.is_none() {
+            bases.push_back(Files::create(&recovery.folder, Offset(0))?.base);
+        }
+        let (mut log, snapshot) = recovery.restore(checkpoint, &mut bases)?;
+        let mut derived = D::restore(&snapshot).unwrap_or_default();
+        recovery.replay(&mut log, &mut derived, bases)?;
+
+        log.start = log.start.clamp(log.segments[0].summary.base, log.end());
+        log.saved_start = log.start;
+        log.epochs.forget_before(log.start);
+        log.close_idle_files();
+        log.active().files.log(Access::Blocking)?;
+        log.request_checkpoint();
+        Ok((log, derived))
+    }
+}
+
+impl Recovery {
+    /// The log as far as the checkpoint knows it, and the derived state there. Takes the segments
+    /// that it covers from `bases`.
+    fn restore(
+        &self,
+        checkpoint: Option<Checkpoint>,
+        bases: &mut VecDeque<Offset>,
+    ) -> Result<(Log, Vec<u8>), LogError> {
+        let Checkpoint { start, segments: mut saved, mut epochs, mut derived } = checkpoint
+            .unwrap_or(Checkpoint {
+                start: Offset(0),
+                segments: Vec::new(),
+                epochs: Epochs::default(),
+                derived: Vec::new(),
+            });
+        let Some(&first) = bases.front() else { return Err(self.missing(start)) };
+        // Retention removes files before it writes the checkpoint.
+        saved.retain(|(summary, _)| summary.base >= first);
+
+        let mut segments = VecDeque::with_capacity(bases.len());
+        for (at, (summary, digests)) in saved.iter().enumerate() {
+            if bases.pop_front() != Some(summary.base) {
+                return Err(self.missing(summary.base));
+            }
+            self.check_size(summary, saved.get(at + 1).map(|_| summary.size))?;
+            let mut segment = self.restore_segment(summary, digests)?;
+            if at + 1 < saved.len() {
+                segment.index_max_timestamp();
+            }
+            segments.push_back(segment);
+        }
+        if segments.is_empty() {
+            bases.pop_front();
+            segments.push_back(Segment::empty(self.unindexed(first)?));
+            derived = checkpoint::load_snapshot(&self.folder, first)?.unwrap_or(derived);
+        }
+        let flushed = saved.last().map_or(first, |(summary, _)| summary.end);
+        epochs.forget_from(flushed);
+        let log = Log {
+            folder: Arc::clone(&self.folder),
+            segments,
+            start,
+            flushed,
+            epochs,
+            recent: VecDeque::new(),
+            opened: VecDeque::new(),
+            doomed: Vec::new(),
+            named: saved.last().map(|(summary, _)| summary.base),
+            saved_start: start,
+            checkpoint_wanted: false,
+        };
+        Ok((log, derived))
+    }
+
+    fn check_size(&self, summary: &Summary, size_max: Option<Position>) -> Result<(), LogError> {
+        let size = self.size_of(summary.base)?;
+        if size >= summary.size && size_max.is_none_or(|size_max| size <= size_max) {
+            return Ok(());
+        }
+        let cause = format!("it has {size} bytes, and {} were flushed", summary.size);
+        Err(self.damage(summary.base, size.min(summary.size), summary.base, cause))
+    }
+
+    fn restore_segment(
+        &self,
+        summary: &Summary,
+        digests: &[Digest; 2],
+    ) -> Result<Segment, LogError> {
+        let mut segment = Segment::empty(Files::unopened(&self.folder, summary.base));
+        for (kind, digest) in IndexKind::BOTH.into_iter().zip(digests) {
+            let path = segment.files.path(kind.extension());
+            let bytes = optional(fs::read(&path)).at(&path)?;
+            let saved = bytes.as_ref().and_then(|bytes| bytes.get(..digest.bytes as usize));
+            let index = saved.map(|saved| Index::from_stored(kind, saved));
+            let Some(index) = index.filter(|index| index.digest() == *digest) else {
+                tracing::warn!("{path:?} is missing or damaged; building it again");
+                return self.reindex(summary);
+            };
+            if bytes.is_some_and(|bytes| bytes.len() as u64 > digest.bytes) {
+                let file = OpenOptions::new().write(true).open(&path);
+                file.and_then(|file| file.set_len(digest.bytes)).at(&path)?;
+            }
+            segment.indexes[kind as usize] = index;
+        }
+        Ok(Segment { summary: *summary, saved: Some(*summary), ..segment })
+    }
+
+    /// Rebuilds the indexes of a segment's flushed part, in which any flaw is damage.
+    fn reindex(&self, summary: &Summary) -> Result<Segment, LogError> {
+        let mut segment = Segment::empty(self.unindexed(summary.base)?);
+        let files = Files::unopened(&self.folder, summary.base);
+        let mut scanner = Scanner::sweep(files.log(Access::Blocking)?, summary.size);
+        while segment.summary.size < summary.size {
+            let Summary { size: at, end, .. } = segment.summary;
+            let header = scanner
+                .verified(at, end)
+                .map_err(|flaw| flaw.in_file(&files.path(LOG), at, end))?;
+            segment.observe(&header, self.index_interval_bytes, summary.written);
+        }
+        Ok(segment)
+    }
+
+    /// Reads the rest of the active segment, and then the `later` ones.
+    fn replay<D: Derived>(
+        &self,
+        log: &mut Log,
+        derived: &mut D,
+        mut later: VecDeque<Offset>,
+    ) -> Result<(), LogError> {
+        loop {
+            let flaw = self.replay_active(log, derived)?;
+            if flaw.is_some() || later.front().is_some_and(|&next| next != log.end()) {
+                return self.cut_torn_tail(log, flaw, later);
+            }
+            let Some(next) = later.pop_front() else { return Ok(()) };
+            log.add_segment(self.unindexed(next)?);
+        }
+    }
+
+    fn replay_active<D: Derived>(
+        &self,
+        log: &mut Log,
+        derived: &mut D,
+    ) -> Result<Option<Flaw>, LogError> {
+        let files = Arc::clone(&log.active().files);
+        let size = self.size_of(files.base)?;
+        let mut scanner = Scanner::sweep(files.log(Access::Blocking)?, size);
+        while log.active().summary.size < size {
+            let (at, end) = (log.active().summary.size, log.end());
+            let header = match scanner.verified(at, end) {
+                Ok(header) => header,
+                Err(flaw) => {
+                    let path = files.path(LOG);
+                    if matches!(flaw, Flaw::Io(_)) || scanner.resumes_after(at, end).at(&path)? {
+                        return Err(flaw.in_file(&path, at, end));
+                    }
+                    return Ok(Some(flaw));
+                }
+            };
+            log.observe(&header, self.index_interval_bytes, self.now);
+            derived.observe(&header, self.now);
+        }
+        Ok(None)
+    }
+
+    /// The log's good part has ended. That is a torn tail only if no later segment holds anything.
+    fn cut_torn_tail(
+        &self,
+        log: &Log,
+        flaw: Option<Flaw>,
+        later: VecDeque<Offset>,
+    ) -> Result<(), LogError> {
+        let Summary { base, size, end, .. } = log.active().summary;
+        let cause =
+            flaw.map_or("the next segment does not follow on".to_owned(), |f| f.to_string());
+        for &next in &later {
+            if self.size_of(next)? > Position(0) {
+                return Err(self.damage(base, size, end, cause));
+            }
+        }
+        let path = log.active().files.path(LOG);
+        let lost_bytes = size.bytes_until(self.size_of(base)?);
+        tracing::warn!("{path:?}: cutting {lost_bytes} unflushed bytes from offset {end}: {cause}");
+        later.into_iter().rev().try_for_each(|next| segment::remove(&self.folder, next))?;
+        cut(&path, size)
+    }
+
+    /// A segment's files, with both indexes emptied.
+    fn unindexed(&self, base: Offset) -> Result<Arc<Files>, LogError> {
+        let files = Files::unopened(&self.folder, base);
+        files.empty_indexes()?;
+        Ok(files)
+    }
+
+    fn size_of(&self, base: Offset) -> Result<Position, LogError> {
+        let path = segment::path_of(&self.folder, base, LOG);
+        Ok(Position(fs::metadata(&path).at(&path)?.len()))
+    }
+
+    fn missing(&self, base: Offset) -> LogError {
+        self.damage(base, Position(0), base, "the file is missing".to_owned())
+    }
+
+    fn damage(&self, base: Offset, position: Position, offset: Offset, cause: String) -> LogError {
+        Damage { file: segment::path_of(&self.folder, base, LOG), position, offset, cause }.into()
+    }
+}
+
+/// Shortens a file for good, so that no power loss can mix its old tail with a new one.
+pub(super) fn cut(path: &Path, length: Position) -> Result<(), LogError> {
+    let file = OpenOptions::new().write(true).open(path).at(path)?;
+    file.set_len(length.0).and_then(|()| file.sync_all()).at(path)
+}

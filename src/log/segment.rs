@@ -1,0 +1,212 @@
+//! One segment: its files, and what is known of the batches in it.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::LogError;
+use super::error::At;
+use super::index::{Index, IndexKind};
+use crate::io::Access;
+use crate::io::file::optional;
+use crate::record::BatchHeader;
+use crate::types::{Offset, Position, Timestamp};
+
+pub(super) const LOG: &str = "log";
+/// The state derived from all batches before a segment.
+pub(super) const SNAPSHOT: &str = "state";
+const NAME_DIGITS: usize = 20;
+
+pub(super) fn path_of(folder: &Path, base: Offset, extension: &str) -> PathBuf {
+    folder.join(format!("{:0NAME_DIGITS$}.{extension}", base.0))
+}
+
+/// The offset in the name of a segment's file.
+pub fn base_offset_of(path: &Path) -> Option<Offset> {
+    let stem = path.file_stem()?.to_str()?;
+    let well_formed = stem.len() == NAME_DIGITS && stem.bytes().all(|byte| byte.is_ascii_digit());
+    stem.parse().ok().filter(|_| well_formed).map(Offset)
+}
+
+/// The base offsets of the segments in `folder`, in order.
+pub(super) fn list(folder: &Path) -> Result<Vec<Offset>, LogError> {
+    let mut bases = Vec::new();
+    for entry in fs::read_dir(folder).at(folder)? {
+        let path = entry.at(folder)?.path();
+        if path.extension().is_some_and(|extension| extension == LOG) {
+            bases.extend(base_offset_of(&path));
+        }
+    }
+    bases.sort_unstable();
+    Ok(bases)
+}
+
+/// Removes a segment's files, the `.log` last, so that a crash leaves no orphans.
+pub(super) fn remove(folder: &Path, base: Offset) -> Result<(), LogError> {
+    let indexes = IndexKind::BOTH.map(IndexKind::extension);
+    indexes.into_iter().chain([SNAPSHOT, LOG]).try_for_each(|extension| {
+        let path = path_of(folder, base, extension);
+        optional(fs::remove_file(&path)).map(drop).at(&path)
+    })
+}
+
+/// A segment's files, each opened when first read. They close with the last plan that uses them.
+#[derive(Debug)]
+pub(super) struct Files {
+    folder: Arc<Path>,
+    pub base: Offset,
+    log: OnceLock<Arc<File>>,
+    indexes: [OnceLock<Arc<File>>; 2],
+}
+
+impl Files {
+    pub fn unopened(folder: &Arc<Path>, base: Offset) -> Arc<Self> {
+        let folder = Arc::clone(folder);
+        Arc::new(Self { folder, base, log: OnceLock::new(), indexes: Default::default() })
+    }
+
+    /// Makes the files of an empty segment. The `.log` comes last: with it, the segment exists.
+    pub fn create(folder: &Arc<Path>, base: Offset) -> Result<Arc<Self>, LogError> {
+        let files = Self::unopened(folder, base);
+        files.empty_indexes()?;
+        let path = files.path(LOG);
+        let file = OpenOptions::new().read(true).write(true).create_new(true).open(&path);
+        files.log.set(Arc::new(file.at(&path)?)).expect("the files are new");
+        Ok(files)
+    }
+
+    pub fn empty_indexes(&self) -> Result<(), LogError> {
+        IndexKind::BOTH.into_iter().try_for_each(|kind| {
+            let path = self.path(kind.extension());
+            File::create(&path).map(drop).at(&path)
+        })
+    }
+
+    pub fn path(&self, extension: &str) -> PathBuf {
+        path_of(&self.folder, self.base, extension)
+    }
+
+    pub fn log(&self, access: Access) -> Result<&Arc<File>, LogError> {
+        self.open(&self.log, LOG, access)
+    }
+
+    pub fn index(&self, kind: IndexKind, access: Access) -> Result<&Arc<File>, LogError> {
+        self.open(&self.indexes[kind as usize], kind.extension(), access)
+    }
+
+    fn open<'a>(
+        &self,
+        slot: &'a OnceLock<Arc<File>>,
+        extension: &str,
+        access: Access,
+    ) -> Result<&'a Arc<File>, LogError> {
+        if let Some(file) = slot.get() {
+            return Ok(file);
+        }
+        let path = self.path(extension);
+        let file = match access {
+            Access::Cached => Err(io::ErrorKind::WouldBlock.into()),
+            Access::Blocking => OpenOptions::new().read(true).write(true).open(&path),
+        };
+        let file = file.at(&path)?;
+        Ok(slot.get_or_init(|| Arc::new(file)))
+    }
+}
+
+/// All that a restart needs to know of a segment without reading it. Part of the checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub base: Offset,
+    pub end: Offset,
+    pub size: Position,
+    /// The first batch's time, from which the segment's age is counted.
+    pub began: Timestamp,
+    /// The broker's clock at the last write, for segments whose records carry no time.
+    pub written: Timestamp,
+    pub max_timestamp: Timestamp,
+    /// The last offset of the first batch that reached `max_timestamp`.
+    max_timestamp_offset: Offset,
+    indexed_position: Position,
+    indexed_timestamp: Timestamp,
+}
+
+#[derive(Debug)]
+pub(super) struct Segment {
+    pub summary: Summary,
+    pub indexes: [Index; 2],
+    pub files: Arc<Files>,
+    /// The summary in the checkpoint, if the files are known to match it.
+    pub saved: Option<Summary>,
+    /// A random number that spreads out time-based rolls.
+    pub jitter_seed: i64,
+}
+
+impl Segment {
+    pub fn empty(files: Arc<Files>) -> Self {
+        let summary = Summary {
+            base: files.base,
+            end: files.base,
+            size: Position(0),
+            began: Timestamp::NONE,
+            written: Timestamp::NONE,
+            max_timestamp: Timestamp::NONE,
+            max_timestamp_offset: files.base,
+            indexed_position: Position(0),
+            indexed_timestamp: Timestamp::NONE,
+        };
+        let indexes = IndexKind::BOTH.map(Index::empty);
+        Self { summary, indexes, files, saved: None, jitter_seed: fastrand::i64(0..) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.summary.size == Position(0)
+    }
+
+    pub fn index(&self, kind: IndexKind) -> &Index {
+        &self.indexes[kind as usize]
+    }
+
+    /// Takes in the batch that has just been written at the segment's end.
+    pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64, now: Timestamp) {
+        if self.is_empty() {
+            self.summary.began = time_of(header, now);
+        }
+        let summary = &mut self.summary;
+        let position = summary.size;
+        summary.end = header.next_offset();
+        summary.size = position + header.size_bytes() as u64;
+        summary.written = now;
+        if header.max_timestamp > summary.max_timestamp {
+            summary.max_timestamp = header.max_timestamp;
+            summary.max_timestamp_offset = header.last_offset();
+        }
+        if summary.indexed_position.bytes_until(position) > index_interval_bytes {
+            summary.indexed_position = position;
+            let relative = header.last_offset() - summary.base;
+            self.indexes[IndexKind::Offset as usize].push(relative, position.0 as u32);
+            self.index_max_timestamp();
+        }
+    }
+
+    /// Kafka's tools expect a closed segment's time index to end with its greatest timestamp.
+    pub fn index_max_timestamp(&mut self) {
+        let summary = &mut self.summary;
+        if summary.max_timestamp > summary.indexed_timestamp {
+            summary.indexed_timestamp = summary.max_timestamp;
+            let relative = (summary.max_timestamp_offset - summary.base) as u32;
+            self.indexes[IndexKind::Time as usize].push(summary.max_timestamp.0, relative);
+        }
+    }
+
+    pub fn close_files(&mut self) {
+        self.files = Files::unopened(&self.files.folder, self.files.base);
+    }
+}
+
+/// A batch's own time, or the broker's if it carries none.
+pub(super) fn time_of(header: &BatchHeader, now: Timestamp) -> Timestamp {
+    if header.max_timestamp.0 >= 0 { header.max_timestamp } else { now }
+}

@@ -1,0 +1,121 @@
+//! A log's background work: removing expired segments, storing index entries, and checkpoints.
+//! Appends go on meanwhile; upkeep touches only what was written before it was planned.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::append::sync;
+use super::checkpoint::Checkpoint;
+use super::error::At;
+use super::index::{Index, IndexKind};
+use super::segment::{self, LOG, Segment};
+use super::{Log, LogError};
+use crate::types::Offset;
+
+/// An index keeps about this much in memory before it is written out.
+const UNSTORED_INDEX_BYTES_MAX: usize = 4096;
+
+pub struct Upkeep {
+    folder: Arc<Path>,
+    doomed: Vec<Offset>,
+    index_writes: Vec<IndexWrite>,
+    /// What to sync first, and then the checkpoint.
+    checkpoint: Option<(Vec<PathBuf>, Checkpoint)>,
+}
+
+struct IndexWrite {
+    base: Offset,
+    kind: IndexKind,
+    at: u64,
+    bytes: Vec<u8>,
+}
+
+impl Log {
+    /// Asks the next upkeep to flush and checkpoint, unless nothing has changed since the last.
+    pub fn request_checkpoint(&mut self) {
+        self.checkpoint_wanted |= self.start != self.saved_start
+            || !self.doomed.is_empty()
+            || self.segments.iter().any(|segment| segment.is_unsaved() && !segment.is_empty());
+    }
+
+    /// The start offset that a restart would find.
+    pub fn saved_start(&self) -> Offset {
+        self.saved_start
+    }
+
+    pub fn needs_upkeep(&self) -> bool {
+        let is_long = |index: &Index| index.unstored().1.len() >= UNSTORED_INDEX_BYTES_MAX;
+        self.checkpoint_wanted || self.active().indexes.iter().any(is_long)
+    }
+
+    /// `derived` gives the snapshot of everything observed so far.
+    pub fn plan_upkeep(&mut self, derived: impl FnOnce() -> Vec<u8>) -> Upkeep {
+        let indexes = self.segments.iter().flat_map(|segment| {
+            segment.indexes.iter().map(|index| (segment.summary.base, index.kind, index.unstored()))
+        });
+        let index_writes = indexes
+            .filter(|(_, _, (_, bytes))| !bytes.is_empty())
+            .map(|(base, kind, (at, bytes))| IndexWrite { base, kind, at, bytes: bytes.to_vec() })
+            .collect();
+        let checkpoint = std::mem::take(&mut self.checkpoint_wanted)
+            .then(|| (self.unsaved_paths(), self.checkpoint(derived())));
+        let (folder, doomed) = (Arc::clone(&self.folder), self.doomed.clone());
+        Upkeep { folder, doomed, index_writes, checkpoint }
+    }
+
+    /// Call only if `upkeep` ran without error. If it did not, a later one does its work.
+    pub fn finish_upkeep(&mut self, upkeep: Upkeep) {
+        self.doomed.drain(..upkeep.doomed.len());
+        for write in upkeep.index_writes {
+            if let Some(segment) = self.segment_mut(write.base) {
+                segment.indexes[write.kind as usize].mark_stored(write.bytes.len());
+            }
+        }
+        let Some((_, checkpoint)) = upkeep.checkpoint else { return };
+        self.saved_start = checkpoint.start;
+        for (summary, _) in checkpoint.segments {
+            self.flushed = self.flushed.max(summary.end);
+            self.named = self.named.max(Some(summary.base));
+            if let Some(segment) = self.segment_mut(summary.base) {
+                segment.saved = Some(summary);
+            }
+        }
+    }
+
+    fn unsaved_paths(&self) -> Vec<PathBuf> {
+        let extensions = [LOG, IndexKind::Offset.extension(), IndexKind::Time.extension()];
+        let unsaved = self.segments.iter().filter(|segment| segment.is_unsaved());
+        let files = unsaved.flat_map(|segment| extensions.map(|name| segment.files.path(name)));
+        files.chain(self.folder_paths()).collect()
+    }
+
+    fn checkpoint(&self, derived: Vec<u8>) -> Checkpoint {
+        let describe =
+            |segment: &Segment| (segment.summary, segment.indexes.each_ref().map(Index::digest));
+        let segments = self.segments.iter().map(describe).collect();
+        Checkpoint { start: self.start, segments, epochs: self.epochs.clone(), derived }
+    }
+}
+
+impl Segment {
+    fn is_unsaved(&self) -> bool {
+        self.saved != Some(self.summary)
+    }
+}
+
+impl Upkeep {
+    /// Blocks. Removal comes first, because on a full disk the rest needs the room that it makes.
+    pub fn run(&self) -> Result<(), LogError> {
+        self.doomed.iter().try_for_each(|&base| segment::remove(&self.folder, base))?;
+        for write in &self.index_writes {
+            let path = segment::path_of(&self.folder, write.base, write.kind.extension());
+            let file = OpenOptions::new().write(true).open(&path).at(&path)?;
+            file.write_all_at(&write.bytes, write.at).at(&path)?;
+        }
+        let Some((paths, checkpoint)) = &self.checkpoint else { return Ok(()) };
+        paths.iter().try_for_each(|path| sync(path))?;
+        checkpoint.store(&self.folder)
+    }
+}
