@@ -1,0 +1,83 @@
+//! Decides every change to the metadata: a command and an image give records and an outcome.
+//!
+//! Pure: a command brings its own random values. The checks, their order and their error codes are
+//! Kafka's. One bad part of a command is refused alone, and leaves no record.
+
+mod brokers;
+mod partitions;
+mod placement;
+mod refusal;
+mod settings;
+mod topics;
+
+#[cfg(test)]
+mod tests;
+
+use crate::config::NodeConfig;
+use crate::metadata::{Change, Image, Record};
+
+pub use brokers::{AllocateProducerIds, RegisterBroker};
+pub use partitions::{CreatePartitions, NewPartitions};
+pub use refusal::Refusal;
+pub use settings::{AlterSettings, Resource};
+pub use topics::{CreateTopics, DeleteTopics, Doomed, NewTopic};
+
+/// The most partitions that one command may make, as in Kafka. It bounds a log entry's size.
+pub const PARTITIONS_PER_COMMAND_MAX: usize = 10_000;
+
+pub trait Command: Send + 'static {
+    /// What to tell the sender, provided that the records are committed.
+    type Outcome: Send + 'static;
+
+    fn decide(self, draft: &mut Draft) -> Self::Outcome;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Apply,
+    /// The same outcome, and no change.
+    ValidateOnly,
+}
+
+impl Mode {
+    pub fn from_validate_only(validate_only: bool) -> Self {
+        if validate_only { Self::ValidateOnly } else { Self::Apply }
+    }
+}
+
+/// A change in the making, and the image that it would give so far.
+pub struct Draft<'a> {
+    config: &'a NodeConfig,
+    image: Image,
+    records: Vec<Record>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(config: &'a NodeConfig, image: &Image) -> Self {
+        Self { config, image: image.clone(), records: Vec::new() }
+    }
+
+    /// `None` if there is nothing to commit.
+    pub fn finish(self) -> Option<Change> {
+        let change = Change { base_version: self.image.version(), records: self.records };
+        (!change.records.is_empty()).then_some(change)
+    }
+
+    /// Replaying here also keeps a record that could never be replayed out of the log.
+    fn push(&mut self, record: Record) {
+        self.image.replay(&record).expect("a record is decided on the image that it follows");
+        self.records.push(record);
+    }
+
+    /// Decides each part in turn, knowing what the parts before it did.
+    fn decide_each<P, T, C: FromIterator<T>>(
+        &mut self,
+        mode: Mode,
+        parts: impl IntoIterator<Item = P>,
+        mut decide: impl FnMut(&mut Draft, P) -> T,
+    ) -> C {
+        let mut scratch = Draft::new(self.config, &self.image);
+        let draft = if mode == Mode::Apply { self } else { &mut scratch };
+        parts.into_iter().map(|part| decide(draft, part)).collect()
+    }
+}
