@@ -78,7 +78,10 @@ impl Kind {
             Self::Text => Some(text.to_owned()),
             Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Self::List => Some(items(text).collect::<Vec<_>>().join(",")),
-            Self::SomeOf(choices) => list_if(items(text).all(|item| choices.contains(&item))),
+            // A blank item is refused, or a stray "," would turn retention off.
+            Self::SomeOf(choices) => {
+                list_if(text.is_empty() || text.split(',').all(|c| choices.contains(&c.trim())))
+            }
             Self::Replicas => list_if(text == "*" || items(text).all(is_replica)),
         };
         value.ok_or_else(|| format!("expected {self}, found {}", quote(text)))

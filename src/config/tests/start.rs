@@ -1,0 +1,250 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::kind::Kind;
+use crate::config::table::{self, BROKER_KEYS, foreign};
+use crate::types::NodeId;
+
+#[track_caller]
+fn check_refused(settings: &[&str], expected: &str) {
+    assert_says(try_start(settings).unwrap_err(), expected);
+}
+
+#[track_caller]
+fn check_warns(settings: &[&str], expected: &str) {
+    let warnings = try_start(settings).unwrap().warnings;
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
+    assert_says(&warnings[0], expected);
+}
+
+fn listener(name: &str, bound: (&str, u16), advertised: (&str, u16)) -> Listener {
+    Listener {
+        name: name.into(),
+        host: bound.0.into(),
+        port: bound.1,
+        advertised_host: advertised.0.into(),
+        advertised_port: advertised.1,
+    }
+}
+
+#[test]
+fn no_settings_give_a_local_node() {
+    let Loaded { config, warnings } = try_start(&[]).unwrap();
+    assert_eq!(warnings, [""; 0]);
+    let local = ("127.0.0.1", 9092);
+    assert_eq!(config.listeners, [listener("PLAINTEXT", local, local)]);
+    assert_eq!(config.node_id, NodeId(1));
+    assert_eq!(config.log_dirs, [PathBuf::from("./ringroad-data")]);
+    assert_eq!(config.metadata_dir, config.log_dirs[0]);
+    assert_eq!((config.cores, config.rack), (None, None));
+    assert_eq!(config.connection_idle_max, Some(Duration::from_secs(600)));
+}
+
+#[test]
+fn each_setting_reaches_its_own_field() {
+    let config = start(&[
+        "node.id=7",
+        "broker.rack=r1",
+        "listeners=PLAINTEXT://:0",
+        "log.dir=/unused",
+        "log.dirs=/a, /b,",
+        "metadata.log.dir=/m",
+        "ringroad.cores=3",
+        "num.partitions=4",
+        "default.replication.factor=5",
+        "auto.create.topics.enable=FALSE",
+        "socket.send.buffer.bytes=-1",
+        "socket.receive.buffer.bytes=6",
+        "socket.request.max.bytes=8",
+        "socket.listen.backlog.size=9",
+        "max.connections=10",
+        "connections.max.idle.ms=-1",
+        "fetch.max.bytes=1111",
+        "max.incremental.fetch.session.cache.slots=12",
+        "log.retention.check.interval.ms=13",
+        "log.flush.offset.checkpoint.interval.ms=14",
+        "producer.id.expiration.ms=15",
+        "max.request.partition.size.limit=16",
+        "ringroad.partitions.max=17",
+        "ringroad.batch.decompressed.max.bytes=18",
+    ]);
+    let expected = NodeConfig {
+        node_id: NodeId(7),
+        rack: Some("r1".into()),
+        listeners: vec![listener("PLAINTEXT", ("", 0), ("", 0))],
+        log_dirs: vec!["/a".into(), "/b".into()],
+        metadata_dir: "/m".into(),
+        cores: Some(3),
+        num_partitions: 4,
+        default_replication_factor: 5,
+        auto_create_topics: false,
+        delete_topics: true,
+        socket_send_buffer_bytes: None,
+        socket_receive_buffer_bytes: Some(6),
+        socket_request_bytes_max: 8,
+        socket_listen_backlog: 9,
+        connections_max: 10,
+        connection_idle_max: None,
+        fetch_bytes_max: 1111,
+        fetch_sessions_max: 12,
+        retention_check_interval: Duration::from_millis(13),
+        checkpoint_interval: Duration::from_millis(14),
+        producer_expiration: Duration::from_millis(15),
+        describe_partitions_max: 16,
+        partitions_max: 17,
+        batch_decompressed_bytes_max: 18,
+        statics: config.statics.clone(),
+    };
+    assert_eq!(config, expected);
+}
+
+#[test]
+fn broker_id_is_another_name_for_node_id() {
+    assert_eq!(start(&["broker.id=0"]).node_id, NodeId(0));
+    assert_eq!(start(&["broker.id=-1", "node.id=4"]).node_id, NodeId(4));
+    check_refused(&["broker.id=2", "node.id=1"], "broker.id: differs from node.id, 1");
+}
+
+#[test]
+fn listeners_pair_with_their_advertised_addresses() {
+    let config = start(&[
+        "listeners=inside://[::1]:1, OUTSIDE://0.0.0.0:2, ALL://[::]:3, PEERS://:4",
+        "advertised.listeners=outside://kafka.example.com:443,PEERS://localhost:4",
+        "listener.security.protocol.map=INSIDE:plaintext, OUTSIDE:PLAINTEXT,ALL:PLAINTEXT,PEERS:SSL",
+        "controller.listener.names=peers",
+    ]);
+    let expected = [
+        listener("INSIDE", ("::1", 1), ("::1", 1)),
+        listener("OUTSIDE", ("0.0.0.0", 2), ("kafka.example.com", 443)),
+        listener("ALL", ("::", 3), ("", 3)),
+    ];
+    assert_eq!(config.listeners, expected);
+}
+
+#[test]
+fn listeners_that_cannot_work_are_refused() {
+    check_refused(&["listeners=localhost:9092"], "expected NAME://host:port");
+    check_refused(&["listeners=PLAINTEXT://:65536"], "expected NAME://host:port");
+    check_refused(&["listeners=PLAINTEXT://a b:1"], "expected NAME://host:port");
+    check_refused(&["listeners=CONTROLLER://:9093"], "no listener for clients");
+    check_refused(&["listeners=PLAINTEXT://:1,plaintext://:2"], "names PLAINTEXT twice");
+    check_refused(&["listeners=INSIDE://:1"], "add INSIDE:PLAINTEXT");
+    check_refused(&["advertised.listeners=OTHER://a:1"], "OTHER is not among the listeners");
+    check_refused(&["advertised.listeners=PLAINTEXT://0.0.0.0:1"], "cannot connect to 0.0.0.0");
+    let map = "listener.security.protocol.map=A:PLAINTEXT";
+    check_refused(&["listeners=PLAINTEXT://:1,A://:1", map], "both use port 1");
+    assert_eq!(start(&["listeners=PLAINTEXT://:0,A://:0", map]).listeners.len(), 2);
+    check_warns(&["advertised.listeners=PLAINTEXT://kafka1:9092"], "only this machine can connect");
+}
+
+#[test]
+fn protection_that_cannot_be_given_stops_the_start() {
+    check_refused(&["listeners=PLAINTEXT://:1,SSL://:2"], "listener SSL uses SSL");
+    check_refused(&["listener.security.protocol.map=PLAINTEXT:SASL_SSL"], "uses SASL_SSL");
+    check_refused(&["listener.security.protocol.map=PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT"], "twice");
+    check_refused(&["listener.security.protocol.map=PLAINTEXT:TLS"], "found \"PLAINTEXT:TLS\"");
+    check_refused(&["Authorizer.Class.Name=a.B"], "authorizer.class.name: ringroad has no");
+    check_refused(&["create.topic.policy.class.name=a.B"], "any topic could be created");
+    check_refused(&["alter.config.policy.class.name=a.B"], "any setting could be changed");
+    check_refused(&["security.inter.broker.protocol=SSL"], "only PLAINTEXT");
+    check_refused(&["max.connections.per.ip=0"], "all could connect");
+    check_refused(&["max.connections.per.ip.overrides=a:5,b:0"], "all could connect");
+    check_warns(&["max.connections.per.ip=100"], "has no effect");
+    check_warns(&["authorizer.class.name=a.B", "authorizer.class.name="], "has no effect");
+}
+
+#[test]
+fn a_member_of_a_larger_cluster_does_not_start_alone() {
+    check_refused(&["process.roles=broker"], "must be broker,controller");
+    check_refused(&["process.roles=broker,broker"], "must be broker,controller");
+    check_refused(&["controller.quorum.voters=1@a:1,2@b:1"], "lists node 2, but this is node 1");
+    check_refused(&["controller.quorum.voters=a:1"], "expected id@host:port");
+    check_refused(&["controller.quorum.bootstrap.servers=a:1,b:1"], "several controllers");
+    check_warns(&["controller.quorum.bootstrap.servers=a:1"], "is taken to be this node");
+    check_warns(&["default.replication.factor=3"], "will fail");
+    let own = ["controller.quorum.bootstrap.servers=a:2", "listeners=PLAINTEXT://a:1"];
+    assert_eq!(try_start(&own).unwrap().warnings, [""; 0]);
+}
+
+#[test]
+fn bad_values_name_the_flag_and_the_key() {
+    check_refused(&["num.partitions=0"], "--override: num.partitions: expected a whole number");
+    check_refused(&["num.partitions"], "--override: num.partitions: expected key=value");
+    check_refused(&["log.retention.hours=0"], "from 1 to 2147483647, or -1, found \"0\"");
+    check_refused(&["log.segment.bytes=1GB"], "found \"1GB\"");
+    check_refused(&["delete.topic.enable=yes"], "expected true or false");
+    check_refused(&["log.dirs="], "names no folder");
+    check_refused(&["log.dirs=a,./a/"], "twice");
+    check_refused(&["log.dirs=\"/data\""], "without quotes");
+    check_refused(&["log.dirs=~/data"], "write the path in full");
+    check_refused(&["log.dirs=/data # fast disk"], "a line of its own");
+    check_refused(&["broker.rack=${env:RACK}"], "does not expand");
+}
+
+#[test]
+fn each_unused_key_gets_one_warning() {
+    check_warns(&["log.retension.hours=1"], "the nearest name is log.retention.hours");
+    check_warns(&["ringroad.core=1", "ringroad.core=2"], "the nearest name is ringroad.cores");
+    check_warns(&["retention.ms=1"], "its default is log.retention.ms");
+    check_warns(&["num.io.threads=8"], "num.io.threads: has no effect");
+    check_warns(&["offsets.topic.replication.factor=1"], "no consumer or share groups");
+    check_warns(&["log.preallocate=true"], "preallocates nothing");
+    check_warns(&["a\nb=1"], r"a\nb: unknown");
+}
+
+#[test]
+fn passwords_are_neither_logged_nor_kept() {
+    let loaded = try_start(&["ssl.key.password=hunter2", "sasl.jas.confg=hunter2"]).unwrap();
+    assert_eq!(loaded.warnings.len(), 2);
+    assert!(!format!("{loaded:?}").contains("hunter2"));
+}
+
+#[test]
+fn the_table_is_consistent() {
+    assert!(BROKER_KEYS.windows(2).all(|pair| pair[0].name < pair[1].name), "a key is there twice");
+    let brokers = BROKER_KEYS.iter().map(|key| (key.kind, key.default.as_deref()));
+    let topics = table::topic::ALL.iter().map(|setting| (setting.kind, setting.default));
+    for (kind, default) in brokers.chain(topics) {
+        assert_eq!(default.map(|text| kind.canonical(text).unwrap()).as_deref(), default);
+    }
+    assert_eq!(foreign::names().find(|name| table::broker_key(name).is_some()), None);
+    // A broker key's default, scaled, is its topic setting's.
+    let defaults = BROKER_KEYS.iter().filter_map(|key| Some((key.name, key.default.as_ref()?)));
+    let spelt_out: Vec<_> = defaults.map(|(name, value)| format!("{name}={value}")).collect();
+    let config = load(None, &spelt_out).unwrap().config;
+    assert_eq!(config.topic_config(Layers::EMPTY), TopicConfig::default());
+}
+
+#[test]
+fn both_ends_of_every_range_fit_their_fields() {
+    for key in BROKER_KEYS.iter() {
+        let (Kind::Int(range) | Kind::Long(range)) = key.kind else { continue };
+        for number in [range.min, range.max].into_iter().chain(range.special) {
+            start(&[&format!("{}={number}", key.name)]).topic_config(Layers::EMPTY);
+        }
+        for number in [i128::from(range.min) - 1, i128::from(range.max) + 1] {
+            check_refused(&[&format!("{}={number}", key.name)], key.name);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::with_cases(2000)
+    })]
+
+    #[test]
+    fn any_value_starts_a_node_or_gets_one_line_that_says_why_not(
+        key in 0..BROKER_KEYS.len(),
+        value in r"(PLAINTEXT|://|[-0-9]{1,20}|[\[\]:@,%. \n]|true|compact|\PC){0,6}",
+    ) {
+        match try_start(&[&format!("{}={value}", BROKER_KEYS[key].name)]) {
+            Ok(Loaded { config, .. }) => prop_assert!(config.topic_config(Layers::EMPTY).segment_ms > 0),
+            Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),
+        }
+    }
+}
