@@ -1,6 +1,7 @@
 //! The ringroad broker. This library exists for the `ringroad` binary, its tests and its
 //! benchmarks, and offers no API to other programs. `docs/architecture.md` maps the modules.
 
+pub mod api;
 pub mod cluster;
 pub mod config;
 pub mod controller;

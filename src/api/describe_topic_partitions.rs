@@ -1,0 +1,103 @@
+//! DescribeTopicPartitions: topics in order of name, a page of partitions at a time.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as PartitionReply,
+    DescribeTopicPartitionsResponseTopic as TopicReply,
+};
+use kafka_protocol::messages::{
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+};
+
+use super::Context;
+use super::description::{TOPIC_OPERATIONS, broker_ids, leadership, missing, text, topic_name};
+use crate::metadata::{Image, Topic};
+
+pub async fn handle(
+    context: &Context,
+    request: DescribeTopicPartitionsRequest,
+    _version: i16,
+) -> DescribeTopicPartitionsResponse {
+    let names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let start = match &request.cursor {
+        None => ("", 0),
+        Some(cursor) => match (cursor.topic_name.as_str(), cursor.partition_index.try_into()) {
+            (name, Ok(index)) if names.is_empty() || names.contains(name) => (name, index),
+            _ => return refuse(names),
+        },
+    };
+    let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
+    let limit = limit.min(context.config.describe_partitions_max).max(1);
+    let image = context.image();
+    if names.is_empty() {
+        page(&image, image.topics_from(start.0).map(|topic| topic.name.as_str()), start, limit)
+    } else {
+        page(&image, names.range(start.0..).copied(), start, limit)
+    }
+}
+
+fn page<'a>(
+    image: &Image,
+    names: impl Iterator<Item = &'a str>,
+    (start_name, start_index): (&str, usize),
+    mut room: usize,
+) -> DescribeTopicPartitionsResponse {
+    let cursor = |name, index: usize| {
+        Cursor::default().with_topic_name(TopicName(text(name))).with_partition_index(index as i32)
+    };
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for name in names {
+        if room == 0 {
+            return response.with_next_cursor(Some(cursor(name, 0)));
+        }
+        let Some(topic) = image.topic(name) else {
+            let (error_code, is_internal) = missing(name);
+            let reply = failed(name, error_code).with_is_internal(is_internal);
+            response.topics.push(reply.with_topic_authorized_operations(TOPIC_OPERATIONS));
+            continue;
+        };
+        let count = topic.partitions.len();
+        let first = if name == start_name { start_index.min(count) } else { 0 };
+        let end = count.min(first + room);
+        response.topics.push(describe(topic, first..end));
+        if end < count {
+            return response.with_next_cursor(Some(cursor(name, end)));
+        }
+        room -= end - first;
+    }
+    response
+}
+
+fn describe(topic: &Topic, indexes: Range<usize>) -> TopicReply {
+    let partitions = indexes.map(|index| {
+        let partition = &topic.partitions[index];
+        PartitionReply::default()
+            .with_partition_index(index as i32)
+            // Unlike Metadata, this reports a partition without a leader as no error.
+            .with_leader_id(leadership(partition).1)
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_last_known_elr(Some(Vec::new()))
+    });
+    TopicReply::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.name.is_internal())
+        .with_partitions(partitions.collect())
+        .with_topic_authorized_operations(TOPIC_OPERATIONS)
+}
+
+fn failed(name: &str, error_code: i16) -> TopicReply {
+    TopicReply::default().with_name(Some(TopicName(text(name)))).with_error_code(error_code)
+}
+
+/// For a cursor that is negative, or names a topic that the request does not.
+fn refuse(names: BTreeSet<&str>) -> DescribeTopicPartitionsResponse {
+    let topics = names.into_iter().map(|name| failed(name, ResponseError::InvalidRequest.code()));
+    DescribeTopicPartitionsResponse::default().with_topics(topics.collect())
+}

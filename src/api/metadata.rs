@@ -1,0 +1,177 @@
+//! Metadata: the brokers, and where each partition is led. It may create the topics asked for.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use uuid::Uuid;
+
+use super::Context;
+use super::description::{
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, controller_id, leadership, missing,
+    reachable_brokers, text, topic_name,
+};
+use crate::controller::{CreateTopics, Mode, NewTopic, PARTITIONS_PER_COMMAND_MAX};
+use crate::metadata::{Image, Topic};
+use crate::types::{self, TopicId};
+
+/// Earlier versions have the field for an id, and may not use it.
+const FIRST_VERSION_WITH_IDS: i16 = 12;
+/// A topic that takes longer is reported as unknown, and clients ask again.
+const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(1);
+
+enum Asked {
+    All,
+    Names(Vec<TopicName>),
+    Ids(Vec<Uuid>),
+}
+
+pub async fn handle(context: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
+    let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
+    let asked = match request.topics {
+        None => Asked::All,
+        // Version 0 has no null.
+        Some(topics) if version == 0 && topics.is_empty() => Asked::All,
+        Some(topics) if version < FIRST_VERSION_WITH_IDS && topics.iter().any(is_by_id) => {
+            return refuse(topics);
+        }
+        Some(topics) => distinct(topics),
+    };
+    if let Asked::Names(names) = &asked
+        && request.allow_auto_topic_creation
+        && context.config.auto_create_topics
+    {
+        auto_create(context, names).await;
+    }
+
+    let image = context.image();
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers(context, &image))
+        .with_cluster_id(Some(text(context.cluster_id)))
+        .with_controller_id(controller_id(context))
+        .with_topics(topics(&image, asked));
+    // Decoding leaves these flags unset in the versions whose replies lack the fields.
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    if request.include_topic_authorized_operations {
+        for topic in response.topics.iter_mut().filter(|topic| topic.name.is_some()) {
+            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        }
+    }
+    response
+}
+
+/// As in Kafka, one id makes the whole request one by id.
+fn distinct(topics: Vec<MetadataRequestTopic>) -> Asked {
+    let mut seen = HashSet::new();
+    let ids = topics.iter().map(|topic| topic.topic_id);
+    let ids: Vec<_> = ids.filter(|id| !id.is_nil() && seen.insert(*id)).collect();
+    if !ids.is_empty() {
+        return Asked::Ids(ids);
+    }
+    let mut seen = HashSet::new();
+    let names = topics.into_iter().map(|topic| topic.name.unwrap_or_default());
+    Asked::Names(names.filter(|name| seen.insert(name.clone())).collect())
+}
+
+fn refuse(topics: Vec<MetadataRequestTopic>) -> MetadataResponse {
+    let refused = topics.into_iter().map(|topic| {
+        MetadataResponseTopic::default()
+            .with_error_code(ResponseError::InvalidRequest.code())
+            .with_name(Some(topic.name.unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    });
+    MetadataResponse::default().with_topics(refused.collect())
+}
+
+/// Kafka answers "unknown" and creates the topics meanwhile. Waiting a few milliseconds for them
+/// instead spares the client its retry delay.
+async fn auto_create(context: &Context, names: &[TopicName]) {
+    let image = context.image();
+    let partitions_each = context.config.num_partitions.unsigned_abs() as usize;
+    let topics: Vec<_> = names
+        .iter()
+        .filter(|name| image.topic(name).is_none())
+        .filter_map(|name| name.parse::<types::TopicName>().ok())
+        // Their coordinators make these, with settings of their own.
+        .filter(|name| !name.is_internal())
+        // The rest are made when the client asks again.
+        .take((PARTITIONS_PER_COMMAND_MAX / partitions_each).max(1))
+        .map(|name| NewTopic::with_defaults(TopicId::random(), name))
+        .collect();
+    if topics.is_empty() {
+        return;
+    }
+    let command = CreateTopics { topics, mode: Mode::Apply };
+    let refusal = match context.cluster.submit_within(command, AUTO_CREATE_TIMEOUT).await {
+        Ok(results) => results
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|refusal| refusal.error != ResponseError::TopicAlreadyExists),
+        Err(refusal) => Some(refusal),
+    };
+    // The reply has no place for the reason.
+    if let Some(refusal) = refusal {
+        tracing::warn!("cannot create a topic that a client asked about: {refusal}");
+    }
+}
+
+fn brokers(context: &Context, image: &Image) -> Vec<MetadataResponseBroker> {
+    let described = reachable_brokers(context, image).map(|(broker, endpoint)| {
+        MetadataResponseBroker::default()
+            .with_node_id(BrokerId(broker.id.0))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_ref().map(text))
+    });
+    described.collect()
+}
+
+fn topics(image: &Image, asked: Asked) -> Vec<MetadataResponseTopic> {
+    let by_name = |name: TopicName| match image.topic(&name) {
+        Some(topic) => describe(topic),
+        None => {
+            let (error_code, is_internal) = missing(&name);
+            MetadataResponseTopic::default()
+                .with_error_code(error_code)
+                .with_name(Some(name))
+                .with_is_internal(is_internal)
+        }
+    };
+    let by_id = |id| match image.topic_by_id(TopicId(id)) {
+        Some(topic) => describe(topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(ResponseError::UnknownTopicId.code())
+            .with_name(None)
+            .with_topic_id(id),
+    };
+    match asked {
+        Asked::All => image.topics().map(|topic| describe(topic)).collect(),
+        Asked::Names(names) => names.into_iter().map(by_name).collect(),
+        Asked::Ids(ids) => ids.into_iter().map(by_id).collect(),
+    }
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
+        let (error_code, leader) = leadership(partition);
+        MetadataResponsePartition::default()
+            .with_error_code(error_code)
+            .with_partition_index(index)
+            .with_leader_id(leader)
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.name.is_internal())
+        .with_partitions(partitions.collect())
+}

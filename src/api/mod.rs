@@ -1,0 +1,14 @@
+//! The request handlers, a file for each API or small family.
+
+mod admin;
+mod context;
+pub mod create_partitions;
+pub mod create_topics;
+pub mod delete_topics;
+pub mod describe_cluster;
+pub mod describe_topic_partitions;
+mod description;
+pub mod init_producer_id;
+pub mod metadata;
+
+pub use context::Context;
