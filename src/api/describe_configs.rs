@@ -1,0 +1,120 @@
+//! DescribeConfigs, for topics, for this broker and for the defaults of all brokers.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::Context;
+use super::config_resource::{self, invalid_request};
+use crate::config::{Described, Layers, describe_cluster};
+use crate::controller::{Refusal, Resource};
+use crate::metadata::Image;
+
+/// Every setting of some 27,000 topics.
+const SETTINGS_PER_REPLY_MAX: usize = 1_000_000;
+/// Naming a resource again takes a few bytes, and its description kilobytes.
+const REPEATS_MAX: usize = 100;
+
+pub async fn handle(
+    context: &Context,
+    request: DescribeConfigsRequest,
+    _version: i16,
+) -> DescribeConfigsResponse {
+    let image = context.image();
+    let mut answered = Answered::default();
+    let mut results = Vec::new();
+    for asked in &request.resources {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name.clone());
+        results.push(match answered.describe(context, &image, asked) {
+            Ok(settings) => {
+                result.with_configs(settings.into_iter().map(|one| entry(one, &request)).collect())
+            }
+            Err(Refusal { error, message }) => {
+                result.with_error_code(error.code()).with_error_message(Some(message))
+            }
+        });
+    }
+    DescribeConfigsResponse::default().with_results(results)
+}
+
+/// What the reply holds so far.
+#[derive(Default)]
+struct Answered {
+    resources: HashSet<Resource>,
+    repeats: usize,
+    settings: usize,
+}
+
+impl Answered {
+    fn describe(
+        &mut self,
+        context: &Context,
+        image: &Image,
+        asked: &DescribeConfigsResource,
+    ) -> Result<Vec<Described>, Refusal> {
+        let resource = config_resource::parse(context, asked.resource_type, &asked.resource_name)?;
+        if self.settings >= SETTINGS_PER_REPLY_MAX {
+            let problem =
+                format!("A reply holds {SETTINGS_PER_REPLY_MAX} settings. Ask for fewer.");
+            return Err(invalid_request(problem));
+        }
+        if self.resources.contains(&resource) {
+            self.repeats += 1;
+            if self.repeats > REPEATS_MAX {
+                return Err(invalid_request(format!("More than {REPEATS_MAX} resources repeat.")));
+            }
+        }
+        let mut settings = settings_of(context, image, &resource)?;
+        let keys: HashSet<_> = asked.configuration_keys.iter().flatten().map(|k| &**k).collect();
+        settings.retain(|setting| keys.is_empty() || keys.contains(setting.name));
+        self.settings += settings.len();
+        self.resources.insert(resource);
+        Ok(settings)
+    }
+}
+
+fn settings_of(
+    context: &Context,
+    image: &Image,
+    resource: &Resource,
+) -> Result<Vec<Described>, Refusal> {
+    let (cluster, broker) =
+        (image.cluster_settings(), image.broker_settings(context.config.node_id));
+    Ok(match resource {
+        Resource::Topic(name) => {
+            let unknown =
+                || Refusal::new(ResponseError::UnknownTopicOrPartition, "There is no such topic.");
+            let topic = &image.topic(name).ok_or_else(unknown)?.settings;
+            context.config.describe_topic(Layers { cluster, broker, topic })
+        }
+        Resource::Broker(_) => {
+            context.config.describe_broker(Layers { cluster, broker, ..Layers::EMPTY })
+        }
+        Resource::Cluster => describe_cluster(cluster),
+    })
+}
+
+fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let synonyms = setting.synonyms.into_iter().map(|synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_value(Some(synonym.value.into()))
+            .with_source(synonym.source as i8)
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(setting.name))
+        .with_value(setting.value.map(StrBytes::from_string))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source as i8)
+        .with_config_type(setting.value_type as i8)
+        .with_synonyms(if request.include_synonyms { synonyms.collect() } else { Vec::new() })
+        .with_documentation(request.include_documentation.then(|| setting.doc.into()))
+}
