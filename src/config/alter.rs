@@ -7,7 +7,8 @@ use super::kind::{Kind, ValueType, distinct, items};
 use super::layers::{Layers, Overrides, Stack};
 use super::table::{self, BROKER_KEYS, foreign, topic as row};
 
-/// Whose settings: a topic's, or the dynamic ones of a broker or of all brokers.
+/// Whose settings: a topic's, or the dynamic ones of a broker or of all brokers. Only the defaults
+/// of topic settings are dynamic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Topic,
@@ -77,15 +78,6 @@ impl Edit {
     }
 }
 
-pub fn check_topic_overrides(overrides: &Overrides) -> Result<(), InvalidSetting> {
-    Scope::Topic.check(overrides)
-}
-
-/// Only the defaults of topic settings can change while a node runs.
-pub fn check_broker_overrides(overrides: &Overrides) -> Result<(), InvalidSetting> {
-    Scope::Broker.check(overrides)
-}
-
 impl Scope {
     fn check(self, overrides: &Overrides) -> Result<(), InvalidSetting> {
         for (key, value) in overrides {
@@ -112,10 +104,10 @@ impl Scope {
         let problem = match self {
             Self::Topic => match table::topic_setting(name) {
                 Some(setting) => return Ok((setting.kind, setting.default)),
-                None => {
-                    let nearest = table::nearest(name, row::ALL.iter().map(|row| row.name));
-                    format!("not a topic setting; the nearest name is {nearest}")
-                }
+                None => format!(
+                    "not a topic setting{}",
+                    hint(name, row::ALL.iter().map(|row| row.name))
+                ),
             },
             Self::Broker => match table::broker_key(name) {
                 Some(key) if key.is_dynamic() => return Ok((key.kind, key.default.as_deref())),
@@ -135,5 +127,10 @@ fn unknown_broker_key(name: &str) -> String {
         return format!("would have no effect, because {reason}");
     }
     let dynamic = BROKER_KEYS.iter().filter(|key| key.is_dynamic()).map(|key| key.name);
-    format!("not a broker setting; the nearest name is {}", table::nearest(name, dynamic))
+    format!("not a broker setting{}", hint(name, dynamic))
+}
+
+/// One request may bring many unknown keys, so only names of about the same length are compared.
+fn hint(name: &str, known: impl Iterator<Item = &'static str>) -> String {
+    table::hint(name, known.filter(|known| known.len().abs_diff(name.len()) <= "log.".len()))
 }

@@ -19,7 +19,7 @@ mod topic;
 #[cfg(test)]
 mod tests;
 
-pub use alter::{Alteration, Edit, Scope, check_broker_overrides, check_topic_overrides};
+pub use alter::{Alteration, Edit, Scope};
 pub use describe::{Described, Synonym, describe_cluster};
 pub use error::{ConfigError, InvalidSetting};
 pub use kind::ValueType;

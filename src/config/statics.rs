@@ -97,7 +97,7 @@ fn why_unused(name: &str) -> String {
     }
     foreign::why_ignored(name).map(no_effect).unwrap_or_else(|| {
         let known = BROKER_KEYS.iter().map(|key| key.name).chain(foreign::names());
-        format!("unknown and ignored; the nearest name is {}", table::nearest(name, known))
+        format!("unknown and ignored{}", table::hint(name, known))
     })
 }
 

@@ -67,11 +67,12 @@ pub(super) fn topic_setting(name: &str) -> Option<&'static Setting> {
     topic::ALL.iter().copied().find(|setting| setting.name == name)
 }
 
-/// The name that was most likely meant.
-pub(super) fn nearest(name: &str, known: impl Iterator<Item = &'static str>) -> &'static str {
+/// Ends a message with the name that was most likely meant.
+pub(super) fn hint(name: &str, known: impl Iterator<Item = &'static str>) -> String {
     let name = clip(name).to_ascii_lowercase();
     let scored = known.map(|known| (strsim::normalized_levenshtein(&name, known), known));
-    scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or("", |(_, known)| known)
+    let nearest = scored.max_by(|a, b| a.0.total_cmp(&b.0));
+    nearest.map(|(_, known)| format!("; the nearest name is {known}")).unwrap_or_default()
 }
 
 impl BrokerKey {

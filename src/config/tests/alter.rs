@@ -1,5 +1,9 @@
 use super::*;
 
+fn check(scope: Scope, settings: &[&str]) -> Result<(), InvalidSetting> {
+    Alteration::Replace(overrides(settings)).apply(scope, &Overrides::new()).map(drop)
+}
+
 fn edit(
     scope: Scope,
     current: &[&str],
@@ -42,7 +46,7 @@ fn lists_are_appended_to_and_subtracted_from() {
 
 #[test]
 fn topic_settings_are_checked() {
-    let refusal = |settings: &[&str]| check_topic_overrides(&overrides(settings)).unwrap_err();
+    let refusal = |settings: &[&str]| check(Scope::Topic, settings).unwrap_err();
     assert_says(refusal(&["retention.mss=1"]), "the nearest name is retention.ms");
     assert_says(refusal(&["retention.ms=-2"]), "retention.ms: expected a whole number from -1");
     assert_says(refusal(&["segment.bytes=1048575"]), "from 1048576");
@@ -57,7 +61,7 @@ fn topic_settings_are_checked() {
 
 #[test]
 fn what_streams_connect_and_the_reassignment_tool_set_is_accepted() {
-    let settings = overrides(&[
+    let settings = [
         "cleanup.policy=compact,delete",
         "retention.ms=-1",
         "segment.bytes=52428800",
@@ -68,13 +72,13 @@ fn what_streams_connect_and_the_reassignment_tool_set_is_accepted() {
         "remote.storage.enable=false",
         "leader.replication.throttled.replicas=0:1,1:1",
         "follower.replication.throttled.replicas=*",
-    ]);
-    assert_eq!(check_topic_overrides(&settings), Ok(()));
+    ];
+    assert_eq!(check(Scope::Topic, &settings), Ok(()));
 }
 
 #[test]
 fn only_topic_defaults_are_dynamic() {
-    let check = |settings: &[&str]| check_broker_overrides(&overrides(settings));
+    let check = |settings: &[&str]| check(Scope::Broker, settings);
     assert_eq!(check(&["log.retention.ms=1", "message.max.bytes=5"]), Ok(()));
     assert_says(check(&["node.id=2"]).unwrap_err(), "cannot be changed dynamically");
     assert_says(check(&["log.retention.hours=2"]).unwrap_err(), "set log.retention.ms");
@@ -87,13 +91,13 @@ fn only_topic_defaults_are_dynamic() {
 fn a_refusal_stays_short_and_a_list_cannot_grow_for_ever() {
     let long = "\u{1}".repeat(30_000);
     for setting in [format!("{long}=1"), format!("flush.ms={long}")] {
-        let refusal = check_topic_overrides(&overrides(&[&setting])).unwrap_err().to_string();
+        let refusal = check(Scope::Topic, &[&setting]).unwrap_err().to_string();
         assert!(refusal.len() < 1000 && !refusal.contains(char::is_control), "{refusal:?}");
     }
     let key = "leader.replication.throttled.replicas";
     let replicas = |node| (0..4000).map(|index| format!("{index}:{node},")).collect::<String>();
     let current = format!("{key}={}", replicas(1));
-    assert_eq!(check_topic_overrides(&overrides(&[&current])), Ok(()));
+    assert_eq!(check(Scope::Topic, &[&current]), Ok(()));
     let refusal = edit(Scope::Topic, &[&current], key, Edit::Append(replicas(2))).unwrap_err();
     assert_says(refusal, "longer than 32767 bytes");
 }
