@@ -51,7 +51,7 @@ where
     let command = command(accepted);
     let outcome = match u64::try_from(timeout_ms) {
         Ok(ms @ 1..) => context.cluster.submit_within(command, Duration::from_millis(ms)).await,
-        // Clients send this for "do not wait for the other brokers", never for "do nothing".
+        // The protocol once gave this the meaning "do not wait". Kafka now times it out unseen.
         _ => context.cluster.submit(command).await,
     };
     let mut results = outcome.unwrap_or_else(|refusal| vec![Err(refusal); count]).into_iter();
