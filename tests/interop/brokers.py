@@ -62,10 +62,13 @@ def kafka_classpath() -> str:
     return str(jars / "*")
 
 
-def java_command(main_class: str, jvm_flags: Sequence[str] = QUICK_JVM_FLAGS) -> list[str]:
-    """The command that runs one of Kafka's classes. Append its arguments."""
+def java_command(
+    main_class: str, jvm_flags: Sequence[str] = QUICK_JVM_FLAGS, classes: Sequence[Path] = ()
+) -> list[str]:
+    """The command that runs a class of Kafka's, or one in `classes`. Append its arguments."""
     logging = f"-Dlog4j2.configurationFile={HERE / 'log4j2.properties'}"
-    return ["java", *jvm_flags, logging, "-cp", kafka_classpath(), main_class]
+    classpath = os.pathsep.join([kafka_classpath(), *map(str, classes)])
+    return ["java", *jvm_flags, logging, "-cp", classpath, main_class]
 
 
 def free_ports(count: int) -> list[int]:

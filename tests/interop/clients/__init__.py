@@ -1,0 +1,1 @@
+"""Other people's clients and Kafka's own tools, run against ringroad."""

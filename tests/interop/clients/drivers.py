@@ -1,0 +1,126 @@
+"""Each client library behind one interface: write records to partition 0, and read them back.
+
+Clients keep their default settings, except where a comment says why. Those in other languages
+are programs with this command line:
+
+    produce ADDRESS TOPIC CODEC    sends the records on stdin; exits 0 once all are acknowledged
+    consume ADDRESS TOPIC COUNT    prints the first COUNT records
+
+A record is a line of fields with one space between them: key, value, then each header's name and
+value. All but the names are in base64, or "-" for null.
+"""
+
+import subprocess
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from typing import Any, Protocol, cast
+
+import confluent_kafka
+import kafka
+
+from clients.sample import Record
+
+# Above the largest file in the sample.
+MAX_BATCH_BYTES = 8 << 20
+TIMEOUT_S = 90
+
+
+class Driver(Protocol):
+    def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None: ...
+
+    def consume(self, address: str, topic: str, count: int) -> list[Record]: ...
+
+
+class Program:
+    def __init__(self, command: list[str]) -> None:
+        self._command = command
+
+    def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
+        command = [*self._command, "produce", address, topic, codec]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+            assert process.stdin is not None
+            try:
+                for record in records:
+                    process.stdin.write(_format(record))
+                    process.stdin.flush()
+                process.stdin.close()
+                assert process.wait(TIMEOUT_S) == 0
+            finally:
+                process.kill()
+
+    def consume(self, address: str, topic: str, count: int) -> list[Record]:
+        command = [*self._command, "consume", address, topic, str(count)]
+        output = subprocess.check_output(command, timeout=TIMEOUT_S)
+        return [_parse(line) for line in output.splitlines()]
+
+
+def _format(record: Record) -> bytes:
+    fields = [b"-" if data is None else b64encode(data) for data in (record.key, record.value)]
+    for name, value in record.headers:
+        fields += [name.encode(), b64encode(value)]
+    return b" ".join(fields) + b"\n"
+
+
+def _parse(line: bytes) -> Record:
+    fields = line.split(b" ")
+    key, value = (None if field == b"-" else b64decode(field) for field in fields[:2])
+    headers = zip(fields[2::2], fields[3::2], strict=True)
+    return Record(key, value, tuple((n.decode(), b64decode(v, validate=True)) for n, v in headers))
+
+
+class ConfluentKafka:
+    def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
+        errors: list[confluent_kafka.KafkaError | None] = []
+        producer = confluent_kafka.Producer(
+            {
+                "bootstrap.servers": address,
+                "compression.type": codec,
+                "message.max.bytes": MAX_BATCH_BYTES,
+                # Off by default, and then a retry may double or reorder records.
+                "enable.idempotence": True,
+                "on_delivery": lambda error, _: errors.append(error),
+            }
+        )
+        for key, value, headers in records:
+            producer.produce(topic, value, key, partition=0, headers=list(headers))
+        assert producer.flush(TIMEOUT_S) == 0
+        assert not any(errors), next(filter(None, errors))
+
+    def consume(self, address: str, topic: str, count: int) -> list[Record]:
+        # The library demands a group id, but with commits off it never needs the group.
+        settings = {"bootstrap.servers": address, "group.id": "unused", "enable.auto.commit": False}
+        consumer = confluent_kafka.Consumer(settings)
+        consumer.assign(
+            [confluent_kafka.TopicPartition(topic, 0, confluent_kafka.OFFSET_BEGINNING)]
+        )
+        messages = consumer.consume(count, TIMEOUT_S)
+        consumer.close()
+        assert not any(message.error() for message in messages)
+        return [Record(m.key(), m.value(), tuple(cast(Any, m.headers()) or ())) for m in messages]
+
+
+class KafkaPython:
+    def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
+        producer = kafka.KafkaProducer(
+            bootstrap_servers=address,
+            compression_type=None if codec == "none" else codec,
+            max_request_size=MAX_BATCH_BYTES,
+        )
+        sent = [
+            producer.send(topic, value, key, list(headers), partition=0)
+            for key, value, headers in records
+        ]
+        for acknowledgement in sent:
+            acknowledgement.get(TIMEOUT_S)
+        producer.close()
+
+    def consume(self, address: str, topic: str, count: int) -> list[Record]:
+        consumer = kafka.KafkaConsumer(
+            bootstrap_servers=address, consumer_timeout_ms=TIMEOUT_S * 1000
+        )
+        consumer.assign([kafka.TopicPartition(topic, 0)])
+        consumer.seek_to_beginning()
+        messages = zip(range(count), consumer, strict=False)
+        records = [Record(m.key, m.value, tuple(m.headers)) for _, m in messages]
+        consumer.close()
+        return records

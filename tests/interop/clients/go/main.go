@@ -1,0 +1,95 @@
+// Command driver puts franz-go and sarama behind the command line that drivers.py describes.
+// Its first argument names the client.
+package main
+
+import (
+	"bufio"
+	"encoding/base64"
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+)
+
+const maxBatchBytes = 8 << 20
+
+type header struct {
+	name  string
+	value []byte
+}
+
+type record struct {
+	key, value []byte
+	headers    []header
+}
+
+type client interface {
+	produce(address, topic, codec string, records []record) error
+	consume(address, topic string, count int) ([]record, error)
+}
+
+func main() {
+	clients := map[string]client{"franz-go": franzClient{}, "sarama": saramaClient{}}
+	chosen, verb, address, topic := clients[os.Args[1]], os.Args[2], os.Args[3], os.Args[4]
+	switch verb {
+	case "produce":
+		check(chosen.produce(address, topic, os.Args[5], readRecords()))
+	case "consume":
+		count, err := strconv.Atoi(os.Args[5])
+		check(err)
+		records, err := chosen.consume(address, topic, count)
+		check(err)
+		writeRecords(records)
+	default:
+		log.Fatalf("unknown verb %q", verb)
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func readRecords() []record {
+	var records []record
+	lines := bufio.NewScanner(os.Stdin)
+	lines.Buffer(nil, 2*maxBatchBytes)
+	for lines.Scan() {
+		fields := strings.Split(lines.Text(), " ")
+		next := record{key: decode(fields[0]), value: decode(fields[1])}
+		for i := 2; i < len(fields); i += 2 {
+			next.headers = append(next.headers, header{fields[i], decode(fields[i+1])})
+		}
+		records = append(records, next)
+	}
+	check(lines.Err())
+	return records
+}
+
+func writeRecords(records []record) {
+	for _, each := range records {
+		fields := []string{encode(each.key), encode(each.value)}
+		for _, h := range each.headers {
+			fields = append(fields, h.name, encode(h.value))
+		}
+		fmt.Println(strings.Join(fields, " "))
+	}
+}
+
+func decode(field string) []byte {
+	if field == "-" {
+		return nil
+	}
+	data, err := base64.StdEncoding.DecodeString(field)
+	check(err)
+	return data
+}
+
+func encode(data []byte) string {
+	if data == nil {
+		return "-"
+	}
+	return base64.StdEncoding.EncodeToString(data)
+}

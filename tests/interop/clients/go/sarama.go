@@ -1,0 +1,65 @@
+package main
+
+import "github.com/IBM/sarama"
+
+type saramaClient struct{}
+
+func (saramaClient) produce(address, topic, codec string, records []record) error {
+	config := sarama.NewConfig()
+	config.Producer.Return.Successes = true
+	config.Producer.MaxMessageBytes = maxBatchBytes
+	// Sarama keeps records in order only with these three.
+	config.Producer.Idempotent = true
+	config.Producer.RequiredAcks = sarama.WaitForAll
+	config.Net.MaxOpenRequests = 1
+	if err := config.Producer.Compression.UnmarshalText([]byte(codec)); err != nil {
+		return err
+	}
+	producer, err := sarama.NewSyncProducer([]string{address}, config)
+	if err != nil {
+		return err
+	}
+	defer producer.Close()
+	var messages []*sarama.ProducerMessage
+	for _, each := range records {
+		message := &sarama.ProducerMessage{
+			Topic: topic,
+			Key:   sarama.ByteEncoder(each.key),
+			Value: sarama.ByteEncoder(each.value),
+		}
+		for _, h := range each.headers {
+			message.Headers = append(message.Headers, sarama.RecordHeader{Key: []byte(h.name), Value: h.value})
+		}
+		messages = append(messages, message)
+	}
+	return producer.SendMessages(messages)
+}
+
+func (saramaClient) consume(address, topic string, count int) ([]record, error) {
+	config := sarama.NewConfig()
+	config.Consumer.Return.Errors = true
+	consumer, err := sarama.NewConsumer([]string{address}, config)
+	if err != nil {
+		return nil, err
+	}
+	defer consumer.Close()
+	partition, err := consumer.ConsumePartition(topic, 0, sarama.OffsetOldest)
+	if err != nil {
+		return nil, err
+	}
+	defer partition.Close()
+	var records []record
+	for len(records) < count {
+		select {
+		case err := <-partition.Errors():
+			return nil, err
+		case message := <-partition.Messages():
+			next := record{key: message.Key, value: message.Value}
+			for _, h := range message.Headers {
+				next.headers = append(next.headers, header{string(h.Key), h.Value})
+			}
+			records = append(records, next)
+		}
+	}
+	return records, nil
+}

@@ -1,0 +1,85 @@
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Base64;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.producer.RecordMetadata;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+
+/** Kafka's Java client, behind the command line that drivers.py describes. */
+public final class Driver {
+    private static final int MAX_REQUEST_BYTES = 8 << 20;
+
+    private Driver() {}
+
+    public static void main(String[] args)
+            throws IOException, ExecutionException, InterruptedException {
+        switch (args[0]) {
+            case "produce" -> produce(args[1], args[2], args[3]);
+            case "consume" -> consume(args[1], args[2], Integer.parseInt(args[3]));
+            default -> throw new IllegalArgumentException(args[0]);
+        }
+    }
+
+    private static void produce(String address, String topic, String codec)
+            throws IOException, ExecutionException, InterruptedException {
+        Map<String, Object> settings = Map.of(
+                "bootstrap.servers", address,
+                "compression.type", codec,
+                "max.request.size", MAX_REQUEST_BYTES);
+        var bytes = new ByteArraySerializer();
+        var lines = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII));
+        List<Future<RecordMetadata>> sent = new ArrayList<>();
+        try (var producer = new KafkaProducer<>(settings, bytes, bytes)) {
+            for (String line = lines.readLine(); line != null; line = lines.readLine()) {
+                String[] fields = line.split(" ", -1);
+                var record = new ProducerRecord<>(topic, 0, decode(fields[0]), decode(fields[1]));
+                for (int i = 2; i < fields.length; i += 2) {
+                    record.headers().add(fields[i], decode(fields[i + 1]));
+                }
+                sent.add(producer.send(record));
+            }
+        }
+        for (var acknowledgement : sent) {
+            acknowledgement.get();
+        }
+    }
+
+    private static void consume(String address, String topic, int count) {
+        Map<String, Object> settings = Map.of("bootstrap.servers", address);
+        var bytes = new ByteArrayDeserializer();
+        var partition = new TopicPartition(topic, 0);
+        var consumer = new KafkaConsumer<>(settings, bytes, bytes);
+        consumer.assign(List.of(partition));
+        consumer.seekToBeginning(List.of(partition));
+        while (consumer.position(partition) < count) {
+            for (var record : consumer.poll(Duration.ofSeconds(1))) {
+                var fields = new ArrayList<>(List.of(encode(record.key()), encode(record.value())));
+                for (var header : record.headers()) {
+                    fields.addAll(List.of(header.key(), encode(header.value())));
+                }
+                System.out.println(String.join(" ", fields));
+            }
+        }
+        consumer.close();
+    }
+
+    private static byte[] decode(String field) {
+        return field.equals("-") ? null : Base64.getDecoder().decode(field);
+    }
+
+    private static String encode(byte[] data) {
+        return data == null ? "-" : Base64.getEncoder().encodeToString(data);
+    }
+}

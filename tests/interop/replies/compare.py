@@ -1,0 +1,133 @@
+"""Runs a scenario against both brokers, at each version that both advertise, and compares."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from brokers import Broker
+from replies.differences import ABSENT, Difference, Found
+from replies.session import Session
+from replies.wire import Codec, Connection, Message
+
+Scenario = Callable[[Session], None]
+
+API_KEYS = {
+    "Produce": 0,
+    "Fetch": 1,
+    "ListOffsets": 2,
+    "Metadata": 3,
+    "ApiVersions": 18,
+    "CreateTopics": 19,
+    "DeleteTopics": 20,
+    "DeleteRecords": 21,
+    "InitProducerId": 22,
+    "DescribeConfigs": 32,
+    "AlterConfigs": 33,
+    "DescribeLogDirs": 35,
+    "CreatePartitions": 37,
+    "IncrementalAlterConfigs": 44,
+    "DescribeCluster": 60,
+    "DescribeTopicPartitions": 75,
+}
+# Produce v0-2 are advertised but refused, which has a scenario of its own.
+OLDEST_SERVED = {"Produce": 3}
+MAX_LINES_SHOWN = 200
+
+
+def advertised(codec: Codec, broker: Broker) -> dict[int, range]:
+    with closing(Connection(codec, broker.port)) as connection:
+        reply = connection.receive("ApiVersions", 0, connection.send("ApiVersions", 0, {}))
+    assert reply is not None
+    return {
+        api["apiKey"]: range(api["minVersion"], api["maxVersion"] + 1) for api in reply["apiKeys"]
+    }
+
+
+def differing(kafka: dict[str, Message], ours: dict[str, Message]) -> Iterator[Found]:
+    """Each value that is not the same in two transcripts."""
+    for case in kafka | ours:
+        expected, got = kafka.get(case, {}), ours.get(case, {})
+        for path in expected | got:
+            if expected.get(path, ABSENT) != got.get(path, ABSENT):
+                yield Found(case, path, expected.get(path, ABSENT), got.get(path, ABSENT))
+
+
+def problems(found: list[tuple[int, Found]], intended: list[Difference]) -> list[str]:
+    """What was found (with its version) but is not intended, and what is intended but not found."""
+    versions = defaultdict(list)
+    for version, each in found:
+        if not any(difference.covers(each) for difference in intended):
+            versions[str(each)].append(version)
+    stale = [d for d in intended if not any(d.covers(each) for _, each in found)]
+    return [f"listed in differences.py, but no longer occurs: {each}" for each in stale] + [
+        f"{text} at versions {numbers}" for text, numbers in versions.items()
+    ]
+
+
+class Pair:
+    """Kafka and the broker under test."""
+
+    def __init__(
+        self,
+        codec: Codec,
+        kafka: Broker,
+        subject: Broker,
+        differences: list[Difference],
+        transcript_path: Path | None,
+    ) -> None:
+        self.codec = codec
+        self.kafka = kafka
+        self.subject = subject
+        self._differences = differences
+        self._transcript_path = transcript_path
+        self._prefixes = (f"s{number:04}-" for number in itertools.count())
+
+    def compare(self, api: str, scenario: Scenario, since: int) -> None:
+        oldest = max(since, OLDEST_SERVED.get(api, 0))
+        theirs, ours = (
+            advertised(self.codec, b)[API_KEYS[api]] for b in (self.kafka, self.subject)
+        )
+        name = scenario.__name__.removeprefix("test_")
+        found: list[tuple[int, Found]] = []
+        ran: set[str] = set()
+        skipped: set[str] = set()
+        for version in (v for v in ours if v in theirs and v >= oldest):
+            prefix = next(self._prefixes)
+            expected = self._run(scenario, Session(self.codec, self.kafka, api, version, prefix))
+            self._save(name, expected)
+            got = self._run(scenario, Session(self.codec, self.subject, api, version, prefix))
+            found += [(version, each) for each in differing(expected.transcript, got.transcript)]
+            ran |= expected.transcript.keys()
+            skipped |= expected.skipped
+        assert ran, "the scenario compared nothing"
+        assert skipped <= ran, f"no version can express {skipped - ran}"
+        lines = problems(found, [each for each in self._differences if each.scenario == name])
+        if lines:
+            raise AssertionError("\n".join([f"{len(lines)} in all", *lines[:MAX_LINES_SHOWN]]))
+
+    @staticmethod
+    def _run(scenario: Scenario, session: Session) -> Session:
+        with closing(session):
+            scenario(session)
+        return session
+
+    def _save(self, scenario: str, session: Session) -> None:
+        if self._transcript_path is not None:
+            with self._transcript_path.open("a") as file:
+                for case, reply in session.transcript.items():
+                    print(json.dumps([scenario, session.version, case, reply]), file=file)
+
+
+def compared(api: str, since: int = 0) -> Callable[[Scenario], Callable[[Pair], None]]:
+    """Makes a test of a scenario. `since` is the first version that the scenario applies to."""
+
+    def decorate(scenario: Scenario) -> Callable[[Pair], None]:
+        def test(pair: Pair) -> None:
+            pair.compare(api, scenario, since)
+
+        return test
+
+    return decorate

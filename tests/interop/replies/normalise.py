@@ -1,0 +1,86 @@
+"""Turns a reply into {path: value}, leaving out only what two correct brokers must differ in.
+
+That is: generated ids, ports, folders, clock readings, disk space, free text, and the order of
+lists whose entries name themselves. Everything else that differs belongs in differences.py.
+"""
+
+import base64
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from brokers import Broker
+from replies import batches
+from replies.wire import Message
+
+ZERO_ID = "A" * 22
+UNKNOWN_ID = "dW5rbm93bi10b3BpYy1pZA"
+
+FREE_TEXT = {"errorMessage", "batchIndexErrorMessage"}
+CLOCK_FIELDS = {"timestamp", "maxTimestamp", "logAppendTimeMs"}
+# Any value above zero stands for any other; "none" (-1) and zero stay as they are.
+ARBITRARY_WHEN_POSITIVE = {"sessionId", "totalBytes", "usableBytes", "finalizedFeaturesEpoch"}
+# The fields by which an entry of a list names itself, in order of preference.
+NAMING_FIELDS = ("resourceName", "name", "topic", "topicId", "partitionIndex", "index", "apiKey")
+ORDERED_LISTS = {"synonyms"}
+ORDERED_APIS = {"DescribeTopicPartitions"}
+
+
+class Normaliser:
+    """Remembers one session's ids, so that the same id always gets the same name."""
+
+    def __init__(self, broker: Broker, topic_prefix: str) -> None:
+        self._broker = broker
+        self._topic_prefix = topic_prefix
+        self._started_ms = time.time_ns() // 1_000_000
+        self._topic_ids = {ZERO_ID: "zero-id", UNKNOWN_ID: "unknown-id"}
+        self._producer_ids: dict[int, str] = {}
+
+    def learn_topic(self, name: str, topic_id: str) -> None:
+        self._topic_ids.setdefault(topic_id, name.removeprefix(self._topic_prefix))
+
+    def flatten(self, api: str, reply: Message) -> Message:
+        return dict(self._walk(api, "", "", reply))
+
+    def _walk(self, api: str, path: str, field: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if field == "records" and value is not None:
+            value = [batches.describe(each) for each in batches.split(base64.b64decode(value))]
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                if name not in FREE_TEXT:
+                    yield from self._walk(api, f"{path}/{name}".lstrip("/"), name, inner)
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            ordered = field in ORDERED_LISTS or api in ORDERED_APIS
+            seen: Counter[str] = Counter()
+            for position, entry in enumerate(value):
+                name = str(position) if ordered else self._name(entry, position)
+                seen[name] += 1
+                repeat = f"#{seen[name]}" if seen[name] > 1 else ""
+                yield from self._walk(api, f"{path}/{name}{repeat}", "", entry)
+        else:
+            yield path, self._scalar(field, value)
+
+    def _name(self, entry: Message, position: int) -> str:
+        for field in NAMING_FIELDS:
+            if entry.get(field) not in (None, "", ZERO_ID):
+                return str(self._scalar(field, entry[field]))[:60]
+        return "unnamed" if entry.keys() & NAMING_FIELDS else str(position)
+
+    def _scalar(self, field: str, value: Any) -> Any:
+        if field == "topicId":
+            return self._topic_ids.get(value, "<id>")
+        if field == "producerId" and value >= 0:
+            return self._producer_ids.setdefault(value, f"<producer {len(self._producer_ids)}>")
+        if field in ARBITRARY_WHEN_POSITIVE and value > 0:
+            return "<positive>"
+        if field in CLOCK_FIELDS and self._started_ms <= value <= time.time() * 1000:
+            return "<now>"
+        if field in ("clusterId", "documentation") and value:
+            return "<text>"
+        if field == "port" and value == self._broker.port:
+            return "<port>"
+        if isinstance(value, str):
+            value = value.replace(str(self._broker.data_dir), "<data>")
+            return value.removeprefix(self._topic_prefix)
+        return value
