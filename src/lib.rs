@@ -11,5 +11,7 @@ pub mod metadata;
 pub mod partition;
 pub mod quorum;
 pub mod record;
+pub mod server;
+pub mod shard;
 pub mod types;
 pub mod wire;

@@ -1,1 +1,33 @@
-fn main() {}
+//! The `ringroad` command line.
+
+mod dump_log;
+mod repair_log;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A Kafka-compatible log broker for Linux.
+#[derive(Parser)]
+#[command(name = "ringroad", version)]
+enum Command {
+    /// Run a broker
+    Serve(serve::Args),
+    /// Print and verify segment and index files
+    DumpLog(dump_log::Args),
+    /// Cut a stopped node's damaged partition back to its last good record
+    RepairLog(repair_log::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::DumpLog(args) => dump_log::run(args),
+        Command::RepairLog(args) => repair_log::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

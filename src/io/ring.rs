@@ -36,6 +36,22 @@ impl Ring {
             .map(Self)
     }
 
+    /// Pins the calling thread, which must be this ring's, and the kernel's workers for it.
+    pub fn pin_to(&self, cpu: usize) -> io::Result<()> {
+        if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: all zeroes is the empty set, and `cpu` fits since the thread is pinned to it.
+        let set = unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(cpu, &mut set);
+            set
+        };
+        // Workers ignore their thread's affinity. They belong to the thread and not to a ring, so
+        // a throwaway ring can set theirs; `tokio-uring` does not lend its own.
+        io_uring::IoUring::new(1)?.submitter().register_iowq_aff(&set)
+    }
+
     /// Runs `future`, and the tasks that it starts with `tokio::task::spawn_local`.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         self.0.block_on(future)

@@ -114,7 +114,7 @@ impl Log {
 
     pub fn finish_flush(&mut self, flush: &Flush) {
         self.flushed = self.flushed.max(flush.end);
-        self.named = Some(flush.active_base);
+        self.named = self.named.max(Some(flush.active_base));
     }
 
     /// The folders whose entries lead to the segments.

@@ -118,3 +118,8 @@ pub fn retire(folder: &Path, why: Retirement) -> Result<Option<PathBuf>, LogErro
     let retired = folder.with_file_name(name + &ending);
     Ok(optional(fs::rename(folder, &retired)).at(folder)?.map(|()| retired))
 }
+
+pub fn is_partition(folder: &Path) -> bool {
+    let named = folder.file_name().and_then(|name| parse_name(name.to_str()?)).is_some();
+    named && folder.join(ID_FILE).exists()
+}

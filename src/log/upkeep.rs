@@ -40,6 +40,12 @@ impl Log {
             || self.segments.iter().any(|segment| segment.is_unsaved() && !segment.is_empty());
     }
 
+    /// How much a restart would have to read, if it came now.
+    pub fn unsaved_bytes(&self) -> u64 {
+        let saved = |segment: &Segment| segment.saved.map_or(0, |summary| summary.size.0);
+        self.segments.iter().map(|segment| segment.summary.size.0 - saved(segment)).sum()
+    }
+
     /// The start offset that a restart would find.
     pub fn saved_start(&self) -> Offset {
         self.saved_start

@@ -150,6 +150,10 @@ impl BatchHeader {
         self.max_timestamp = now;
     }
 
+    pub(super) fn set_create_time(&mut self) {
+        self.attributes &= !LOG_APPEND_TIME_BIT;
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTIONAL_BIT != 0
     }

@@ -100,11 +100,12 @@ pub fn validate(
     let codec = header.codec()?;
     let body = &view.bytes[HEADER_BYTES..];
     let plain = codec::decompress(codec, body, scratch, rules.decompressed_bytes_max)?;
-    let max_timestamp = check_records(&header, plain, rules)?;
-
     let mut batch = Batch { header, body: bytes.slice(HEADER_BYTES..header.size_bytes()) };
+    if rules.timestamp_type == TimestampType::CreateTime {
+        batch.header.set_create_time();
+    }
     // Some clients leave this field unset, and the time index and retention depend on it.
-    batch.header.max_timestamp = max_timestamp;
+    batch.header.max_timestamp = check_records(&batch.header, plain, rules)?;
     if let Some(compression) = rules.compression.filter(|target| target.codec != codec) {
         recompress(&mut batch, plain, compression);
         check_size(&batch.header, rules)?;

@@ -27,6 +27,10 @@ impl Response {
     }
 
     pub fn append(&mut self, next: Self) {
+        if self.memory.is_empty() {
+            *self = next;
+            return;
+        }
         let shift = self.memory.len();
         self.memory.extend_from_slice(&next.memory);
         self.files.extend(next.files.into_iter().map(|(at, range)| (at + shift, range)));

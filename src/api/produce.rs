@@ -1,0 +1,234 @@
+//! Produce, on the connection's core: check each batch, hand it to its owner, gather the answers.
+
+use std::cell::RefCell;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::{Message, StrBytes};
+
+use super::{Context, Hangup, Order, Pending};
+use crate::config::TopicConfig;
+use crate::io::blocking::{self, Lane};
+use crate::io::ring;
+use crate::record::{self, Batch, BatchHeader, CodecError, RecordFault, Rejection, Rules};
+use crate::shard::{self, Answer, Appended, Asks, Replica, Route};
+use crate::types::{Codec, Offset, Timestamp, TopicId};
+use crate::wire::{self, Preamble, Response};
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
+/// A core decompresses this much between turns. A batch that holds more goes to a helper thread.
+const INLINE_CODEC_BYTES_MAX: usize = 2 << 20;
+
+#[derive(Default)]
+struct CodecWork {
+    scratch: Vec<u8>,
+    bytes_since_turn: usize,
+}
+
+thread_local! {
+    static CODEC_WORK: RefCell<CodecWork> = RefCell::default();
+}
+
+/// Returns once every batch is on its way to its owner, which keeps a connection's writes in order.
+pub async fn admit(context: &Context, preamble: Preamble, frame: Bytes) -> Result<Pending, Hangup> {
+    let Preamble { version, correlation_id, .. } = preamble;
+    if version < ProduceRequest::VERSIONS.min {
+        return Err(Hangup::Unserved(preamble));
+    }
+    let mut request: ProduceRequest = wire::decode_request(frame, version)?;
+    let topics = std::mem::take(&mut request.topic_data);
+    let (view, mut asks) = (context.shard.view(), Asks::default());
+    let mut response = ProduceResponse::default();
+    for topic in topics.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
+        let route = match version {
+            FIRST_VERSION_WITH_TOPIC_IDS.. => view.by_id(TopicId(topic.topic_id)),
+            _ => view.by_name(&topic.name),
+        };
+        let mut replies = Vec::with_capacity(topic.partition_data.len());
+        for partition in topic.partition_data {
+            let mut reply = PartitionProduceResponse::default().with_index(partition.index);
+            match route.and_then(|route| Ok((route, route.locate(partition.index)?))) {
+                Ok((route, owner)) => {
+                    let bytes = partition.records.unwrap_or_default();
+                    let incoming = Incoming { context, request: &request, version, route };
+                    match incoming.check(bytes, &mut reply).await {
+                        Ok(batch) => asks.push(Ok(owner), batch),
+                        Err(error) => asks.refuse(error),
+                    }
+                }
+                Err(error) => asks.refuse(error),
+            }
+            replies.push(reply);
+        }
+        let heading =
+            TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
+        response.responses.push(heading.with_partition_responses(replies));
+    }
+
+    let (answers, acks) = (asks.send(&context.shard, Replica::append), request.acks);
+    let outcome = Box::pin(async move {
+        let first_error = fill_in(&mut response, answers.await, version);
+        match (acks, first_error) {
+            (0, None) => Ok(None),
+            // Closing is the only way to tell this client to look again at the metadata.
+            (0, Some(error)) => Err(Hangup::Unacknowledged(error)),
+            _ => Ok(Some(Response::encode(correlation_id, &response, version)?)),
+        }
+    });
+    Ok(Pending { outcome, order: Order::Overlaps })
+}
+
+/// Returns the first error.
+fn fill_in(
+    response: &mut ProduceResponse,
+    answers: Vec<Answer<Appended>>,
+    version: i16,
+) -> Option<ResponseError> {
+    let mut first_error = None;
+    let replies = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+    for (reply, answer) in replies.zip(answers) {
+        reply.log_start_offset = answer.map_or(Offset::NONE, |appended| appended.log_start).0;
+        let placed = answer.and_then(|appended| appended.placed);
+        let (offset, time) = placed.unwrap_or((Offset::NONE, Timestamp::NONE));
+        (reply.base_offset, reply.log_append_time_ms) = (offset.0, time.0);
+        reply.error_code = match placed {
+            Ok(_) => 0,
+            // Version 3 predates the storage error.
+            Err(ResponseError::KafkaStorageError) if version == 3 => {
+                ResponseError::NotLeaderOrFollower.code()
+            }
+            Err(error) => error.code(),
+        };
+        first_error = first_error.or(placed.err());
+    }
+    first_error
+}
+
+/// One partition's part of a request.
+struct Incoming<'a> {
+    context: &'a Context,
+    request: &'a ProduceRequest,
+    version: i16,
+    route: &'a Route,
+}
+
+impl Incoming<'_> {
+    /// Explains any refusal in `reply`. Kafka's reply to an invalid record also carries the log's
+    /// start, so that refusal is the inner error, which travels to the owner.
+    async fn check(
+        &self,
+        bytes: Bytes,
+        reply: &mut PartitionProduceResponse,
+    ) -> Answer<Answer<Batch>> {
+        let header = record::single_batch(&bytes).map_err(|why| explain(&why, reply))?.header;
+        if let Err((error, why)) = self.check_request(&header) {
+            reply.error_message = Some(StrBytes::from_static_str(why));
+            return Err(error);
+        }
+        let rules = rules(&self.route.config, self.context.config.batch_decompressed_bytes_max);
+        let validated = if rules.needs_codec(&header) {
+            Box::pin(validate_with_codec(header, bytes, rules)).await
+        } else {
+            record::validate(header, &bytes, &rules, &mut Vec::new())
+        };
+        match validated.map_err(|why| explain(&why, reply)) {
+            Ok(batch) if batch.header.size_bytes() as u64 > self.route.config.segment_bytes => {
+                Err(ResponseError::RecordListTooLarge)
+            }
+            Err(error @ (ResponseError::MessageTooLarge | ResponseError::CorruptMessage)) => {
+                Err(error)
+            }
+            batch => Ok(batch),
+        }
+    }
+
+    fn check_request(&self, header: &BatchHeader) -> Result<(), (ResponseError, &'static str)> {
+        Err(if header.is_transactional() {
+            let error = match self.request.transactional_id {
+                None => ResponseError::TransactionalIdAuthorizationFailed,
+                Some(_) => ResponseError::InvalidTxnState,
+            };
+            (error, "transactions are not supported")
+        } else if self.version < FIRST_VERSION_WITH_ZSTD
+            && matches!(header.codec(), Ok(Codec::Zstd))
+        {
+            (ResponseError::UnsupportedCompressionType, "zstd needs Produce version 7")
+        } else if !(-1..=1).contains(&self.request.acks) {
+            (ResponseError::InvalidRequiredAcks, "acks must be 0, 1 or -1")
+        } else if self.route.topic.name.is_internal() {
+            (ResponseError::InvalidTopicException, "a client may not write to an internal topic")
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+fn rules(config: &TopicConfig, decompressed_bytes_max: usize) -> Rules {
+    let now = shard::now().0;
+    Rules {
+        batch_bytes_max: config.message_bytes_max,
+        decompressed_bytes_max,
+        keys_required: config.cleanup.compact,
+        timestamp_type: config.timestamp_type,
+        earliest: Timestamp(now.saturating_sub(config.timestamp_before_max_ms)),
+        latest: Timestamp(now.saturating_add(config.timestamp_after_max_ms)),
+        compression: config.compression,
+    }
+}
+
+/// Small batches are decompressed on the core. Large ones, and any to be compressed anew, hold
+/// back only their own connection while a helper thread works.
+async fn validate_with_codec(
+    header: BatchHeader,
+    bytes: Bytes,
+    rules: Rules,
+) -> Result<Batch, Rejection> {
+    if CODEC_WORK.with_borrow(|work| work.bytes_since_turn >= INLINE_CODEC_BYTES_MAX) {
+        CODEC_WORK.with_borrow_mut(|work| work.bytes_since_turn = 0);
+        ring::take_turn().await;
+    }
+    if rules.compression.is_none_or(|target| header.codec().is_ok_and(|own| own == target.codec)) {
+        let decompressed_bytes_max = rules.decompressed_bytes_max.min(INLINE_CODEC_BYTES_MAX);
+        let inline = CODEC_WORK.with_borrow_mut(|work| {
+            let rules = Rules { decompressed_bytes_max, ..rules };
+            let validated = record::validate(header, &bytes, &rules, &mut work.scratch);
+            work.bytes_since_turn += work.scratch.len();
+            validated
+        });
+        if !matches!(inline, Err(Rejection::Codec(CodecError::TooLarge(_)))) {
+            return inline;
+        }
+    }
+    blocking::run(Lane::Codec, move || record::validate(header, &bytes, &rules, &mut Vec::new()))
+        .await
+}
+
+fn explain(rejection: &Rejection, reply: &mut PartitionProduceResponse) -> ResponseError {
+    reply.error_message = Some(rejection.to_string().into());
+    let faults = match rejection {
+        Rejection::Records(faults) => faults,
+        Rejection::Corrupt(_) => return ResponseError::CorruptMessage,
+        Rejection::TooLarge { .. } | Rejection::Codec(CodecError::TooLarge(_)) => {
+            return ResponseError::MessageTooLarge;
+        }
+        Rejection::Invalid(_) | Rejection::Malformed(_) | Rejection::Codec(_) => {
+            return ResponseError::InvalidRecord;
+        }
+    };
+    let describe = |&(index, fault): &(i32, RecordFault)| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(Some(fault.to_string().into()))
+    };
+    reply.record_errors = faults.iter().map(describe).collect();
+    if faults.iter().all(|&(_, fault)| fault == RecordFault::MissingKey) {
+        ResponseError::InvalidRecord
+    } else {
+        ResponseError::InvalidTimestamp
+    }
+}

@@ -1,0 +1,44 @@
+//! Starts one pinned thread, with its own ring, for each core.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use super::ServeError;
+use crate::config::NodeConfig;
+use crate::io::ring::Ring;
+use crate::shard::{Mailboxes, Shard};
+
+/// The CPU for each core. By default there are as many as the affinity mask and the quota allow.
+pub fn choose_cpus(wanted: Option<usize>) -> Vec<usize> {
+    let allowed = core_affinity::get_core_ids().unwrap_or(vec![core_affinity::CoreId { id: 0 }]);
+    let usable = thread::available_parallelism().map_or(1, usize::from);
+    let count = wanted.unwrap_or(usable);
+    if count > usable {
+        tracing::warn!(
+            "ringroad.cores is {count}, and only {usable} can run at once; they will share"
+        );
+    }
+    allowed.iter().map(|cpu| cpu.id).cycle().take(count).collect()
+}
+
+/// Returns once every ring is known to work.
+pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, ServeError> {
+    let mailboxes = Mailboxes::new(cpus.len()).map_err(ServeError::Resources)?;
+    let (report, reports) = mpsc::channel();
+    for (core, &cpu) in mailboxes.cores().zip(cpus) {
+        let (mailboxes, config, report) = (mailboxes.clone(), Arc::clone(config), report.clone());
+        let run = move || match Ring::new().and_then(|ring| ring.pin_to(cpu).map(|()| ring)) {
+            Ok(ring) => {
+                let _ = report.send(Ok(()));
+                ring.block_on(Shard::run(core, mailboxes, config));
+            }
+            Err(error) => drop(report.send(Err(ServeError::Ring(error)))),
+        };
+        thread::Builder::new()
+            .name(format!("core-{core}"))
+            .spawn(run)
+            .map_err(ServeError::Resources)?;
+    }
+    reports.iter().take(cpus.len()).collect::<Result<(), _>>()?;
+    Ok(mailboxes)
+}

@@ -1,0 +1,241 @@
+//! Makes the cores and the data folders match the metadata, one image at a time.
+//!
+//! It alone chooses each partition's core and folder. The cores learn of a new partition only
+//! after its log is open, so a topic that can be seen can be written.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::ServeError;
+use crate::cluster::Cluster;
+use crate::config::{Layers, NodeConfig};
+use crate::log::LogError;
+use crate::log::folder::{self, Listing, Retirement};
+use crate::metadata::{Image, Topic};
+use crate::shard::{Assignment, Home, Mailboxes, Route, View};
+use crate::types::{CoreId, PartitionId};
+
+/// How soon a log that lacked space or descriptors is opened again.
+const REOPEN_DELAY: Duration = Duration::from_secs(1);
+
+pub struct Reconciler {
+    config: Arc<NodeConfig>,
+    cluster: Cluster,
+    mailboxes: Mailboxes,
+    folders: Vec<PathBuf>,
+    view: View,
+    /// How many partitions each core, and each folder, has.
+    core_loads: Vec<usize>,
+    folder_loads: Vec<usize>,
+    /// The folders in which partitions were found at the start.
+    found: HashMap<PartitionId, usize>,
+    to_reopen: Vec<PartitionId>,
+}
+
+impl Reconciler {
+    pub fn new(
+        config: &Arc<NodeConfig>,
+        cluster: &Cluster,
+        mailboxes: &Mailboxes,
+        folders: &[PathBuf],
+    ) -> Self {
+        Self {
+            config: Arc::clone(config),
+            cluster: cluster.clone(),
+            mailboxes: mailboxes.clone(),
+            folders: folders.to_vec(),
+            view: View::default(),
+            core_loads: vec![0; mailboxes.cores().len()],
+            folder_loads: vec![0; folders.len()],
+            found: HashMap::default(),
+            to_reopen: Vec::new(),
+        }
+    }
+
+    /// Matches what the data folders hold to the metadata, and recovers every log.
+    pub async fn start(&mut self, listings: Vec<Listing>) -> Result<(), ServeError> {
+        let image = Arc::clone(&self.cluster.images().borrow());
+        for (at, listing) in listings.into_iter().enumerate() {
+            remove_in_background(listing.deleted);
+            for found in listing.partitions {
+                let is_its_own = |topic: &&Arc<Topic>| {
+                    found.topic_id.is_none_or(|id| id == topic.id)
+                        && (found.index as usize) < topic.partitions.len()
+                };
+                let Some(topic) = image.topic(found.topic.as_str()).filter(is_its_own) else {
+                    let kept = folder::retire(&found.path, Retirement::Stray)?.unwrap_or_default();
+                    tracing::warn!("{:?} belongs to no topic; it is kept as {kept:?}", found.path);
+                    continue;
+                };
+                let id = PartitionId { topic: topic.id, index: found.index };
+                if let Some(other) = self.found.insert(id, at) {
+                    let other = folder::path_in(&self.folders[other], &found.topic, found.index);
+                    return Err(ServeError::PartitionTwice(other, found.path));
+                }
+                self.folder_loads[at] += 1;
+            }
+        }
+        self.apply(image).await;
+        Ok(())
+    }
+
+    /// Applies each new image until `stop`. It never stops in the middle of one.
+    pub async fn follow(&mut self, stop: impl Future<Output = ()>) {
+        let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
+        loop {
+            let image = Arc::clone(&images.borrow_and_update());
+            if image.version() != self.view.image.version() {
+                self.apply(image).await;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop => return,
+                Ok(()) = images.changed() => {}
+                () = sleep(REOPEN_DELAY), if !self.to_reopen.is_empty() => {
+                    let ids = std::mem::take(&mut self.to_reopen);
+                    self.open(&self.view.clone(), ids, Attempt::Repeated).await;
+                }
+            }
+        }
+    }
+
+    async fn apply(&mut self, image: Arc<Image>) {
+        let old = self.view.clone();
+        // Deletions come first, since a new topic may want the same folder names.
+        for route in old.routes().filter(|route| image.topic_by_id(route.topic.id).is_none()) {
+            self.delete(route).await;
+        }
+        let node = self.config.node_id;
+        let same_defaults = old.image.cluster_settings() == image.cluster_settings()
+            && old.image.broker_settings(node) == image.broker_settings(node);
+        let mut added = Vec::new();
+        let routes = image.topics().map(|topic| match old.by_id(topic.id).ok() {
+            Some(route) if same_defaults && Arc::ptr_eq(&route.topic, topic) => Arc::clone(route),
+            before => Arc::new(self.route(&image, topic, before.map(Arc::as_ref), &mut added)),
+        });
+        let view = View::new(Arc::clone(&image), routes);
+        self.open(&view, added, Attempt::First).await;
+
+        let publish = |core| {
+            let view = view.clone();
+            self.mailboxes.call(core, async move |shard| shard.set_view(view))
+        };
+        join_all(self.mailboxes.cores().map(publish)).await;
+        self.view = view;
+        self.cluster.reconciled(image.version());
+    }
+
+    /// Passes new settings to the topic's open logs, and lists its new partitions in `added`.
+    fn route(
+        &mut self,
+        image: &Image,
+        topic: &Arc<Topic>,
+        before: Option<&Route>,
+        added: &mut Vec<PartitionId>,
+    ) -> Route {
+        let config = Arc::new(self.config.topic_config(Layers {
+            cluster: image.cluster_settings(),
+            broker: image.broker_settings(self.config.node_id),
+            topic: &topic.settings,
+        }));
+        for (id, home) in
+            before.filter(|it| it.config != config).iter().flat_map(|it| it.partitions())
+        {
+            let config = Arc::clone(&config);
+            self.mailboxes.send(home.core, move |shard| shard.configure(id, config));
+        }
+        let mut homes = before.map(|route| route.homes.clone()).unwrap_or_default();
+        for index in homes.len()..topic.partitions.len() {
+            let id = PartitionId { topic: topic.id, index: index as i32 };
+            let folder =
+                self.found.remove(&id).unwrap_or_else(|| take_least(&mut self.folder_loads));
+            homes.push(Home { core: CoreId(take_least(&mut self.core_loads)), folder });
+            added.push(id);
+        }
+        Route { topic: Arc::clone(topic), config, homes }
+    }
+
+    async fn open(&mut self, view: &View, ids: Vec<PartitionId>, attempt: Attempt) {
+        let open = |id: PartitionId| {
+            let route = view.by_id(id.topic).ok()?;
+            let home = route.homes[id.index as usize];
+            let folder = folder::path_in(&self.folders[home.folder], &route.topic.name, id.index);
+            let assignment = Assignment {
+                id,
+                folder: folder.clone(),
+                partition: route.topic.partitions[id.index as usize].clone(),
+                config: Arc::clone(&route.config),
+            };
+            let opened = self.mailboxes.call(home.core, async |shard| shard.open(assignment).await);
+            Some((id, folder, opened))
+        };
+        let opening: Vec<_> = ids.into_iter().filter_map(open).collect();
+        for (id, folder, opened) in opening {
+            match opened.await {
+                Ok(()) => {}
+                Err(error) if error.is_shortage() => {
+                    if attempt == Attempt::First {
+                        tracing::error!("{error}; the partition is offline until there is room");
+                    }
+                    self.to_reopen.push(id);
+                }
+                Err(LogError::Damaged(damage)) => tracing::error!(
+                    "{damage}. The partition is offline and nothing was cut. Restore the file, or \
+                     stop the node and run `ringroad repair-log {folder:?}`"
+                ),
+                Err(error) => tracing::error!("{error}; the partition is offline"),
+            }
+        }
+    }
+
+    async fn delete(&mut self, route: &Route) {
+        let forget = |(id, home): (PartitionId, Home)| {
+            self.mailboxes.call(home.core, async move |shard| shard.forget(id).await)
+        };
+        join_all(route.partitions().map(forget)).await;
+        let mut folders = Vec::new();
+        for (id, home) in route.partitions() {
+            self.core_loads[home.core.0] -= 1;
+            self.folder_loads[home.folder] -= 1;
+            folders.push(folder::path_in(&self.folders[home.folder], &route.topic.name, id.index));
+        }
+        let retire_all = move || {
+            let retire = |path: &PathBuf| folder::retire(path, Retirement::Deleted);
+            let log_failure = |error| tracing::error!("cannot delete a partition: {error}");
+            folders.iter().filter_map(|path| retire(path).map_err(log_failure).ok()?).collect()
+        };
+        let retired: Vec<PathBuf> = spawn_blocking(retire_all).await.unwrap_or_default();
+        remove_in_background(retired);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    First,
+    Repeated,
+}
+
+/// Adds one to the least of `loads`, and returns its index.
+fn take_least(loads: &mut [usize]) -> usize {
+    let least = (0..loads.len()).min_by_key(|&at| loads[at]).expect("there is at least one");
+    loads[least] += 1;
+    least
+}
+
+/// Whatever a stop interrupts is found and removed at the next start.
+fn remove_in_background(folders: Vec<PathBuf>) {
+    spawn_blocking(move || {
+        for folder in folders {
+            if let Err(error) = fs::remove_dir_all(&folder) {
+                tracing::warn!("cannot remove {folder:?}: {error}");
+            }
+        }
+    });
+}

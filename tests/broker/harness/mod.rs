@@ -1,0 +1,25 @@
+//! Starts real nodes and speaks to them.
+
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod node;
+mod requests;
+
+use std::time::{Duration, Instant};
+
+pub use client::Client;
+pub use node::{Node, ringroad};
+pub use requests::*;
+
+/// Far beyond what anything takes. It only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests against real `ringroad serve` processes.
+
+mod harness;
+
+mod versions;

@@ -1,0 +1,57 @@
+//! `ringroad serve`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use ringroad::server::Ready;
+use ringroad::{config, server};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Kafka server.properties. Without one: 127.0.0.1:9092, and data in ./ringroad-data
+    #[arg(value_name = "server.properties")]
+    properties: Option<PathBuf>,
+    /// Set a property, over the file's value. May be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let only_ours =
+        Targets::new().with_target("ringroad", Level::INFO).with_default(LevelFilter::OFF);
+    let to_stderr = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    to_stderr.log_internal_errors(false).finish().with(only_ours).init();
+
+    // These errors state their causes themselves.
+    let loaded =
+        config::load(args.properties.as_deref(), &args.overrides).map_err(|e| anyhow!("{e}"))?;
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    server::run(loaded.config, announce).map_err(|error| anyhow!("{error}"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn announce(ready: &Ready) {
+    let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(", ");
+    let listeners = list(&mut ready.endpoints.iter().map(|at| match at.host.contains(':') {
+        true => format!("{}://[{}]:{}", at.listener, at.host, at.port),
+        false => format!("{}://{}:{}", at.listener, at.host, at.port),
+    }));
+    let cpus = list(&mut ready.cpus.iter().map(usize::to_string));
+    let folders = list(&mut ready.folders.iter().map(|folder| folder.display().to_string()));
+    let text = format!(
+        "ringroad {} is ready\n  node:      {} of cluster {}\n  listeners: {listeners}\n  \
+         cores:     {} (CPU {cpus})\n  data:      {folders}\n",
+        env!("CARGO_PKG_VERSION"),
+        ready.node,
+        ready.cluster,
+        ready.cpus.len(),
+    );
+    // A closed standard output is no reason to stop serving.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
