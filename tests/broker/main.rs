@@ -2,4 +2,6 @@
 
 mod harness;
 
+mod cluster;
+mod topics;
 mod versions;
