@@ -58,10 +58,12 @@ pub struct Loaded {
 /// Reads a `server.properties`, then applies `key=value` overrides to it.
 pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigError> {
     let mut entries = file.map(input::read_file).transpose()?.unwrap_or_default();
+    let empty_file = file.filter(|_| entries.is_empty());
     for text in overrides {
         entries.push(input::read_override(text)?);
     }
     let mut statics = Statics::check(entries)?;
+    statics.warnings.extend(empty_file.map(|path| format!("{path:?} holds no settings")));
     let config = NodeConfig::new(&mut statics)?;
     check_runs_alone(&mut statics, config.node_id)?;
     Ok(Loaded { config, warnings: statics.warnings })

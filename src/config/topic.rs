@@ -26,7 +26,6 @@ pub struct TopicConfig {
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub min_insync_replicas: usize,
 }
 
 /// `cleanup.policy`, which may name both or neither.
@@ -76,7 +75,6 @@ impl TopicConfig {
             },
             timestamp_before_max_ms: stack.get(&row::TIMESTAMP_BEFORE_MAX_MS),
             timestamp_after_max_ms: stack.get(&row::TIMESTAMP_AFTER_MAX_MS),
-            min_insync_replicas: stack.get(&row::MIN_INSYNC_REPLICAS),
         }
     }
 }

@@ -3,5 +3,6 @@
 mod harness;
 
 mod cluster;
+mod configs;
 mod topics;
 mod versions;

@@ -67,7 +67,8 @@ settings! {
         .means("How often retention looks for segments to delete.");
     CHECKPOINT_MS = setting("log.flush.offset.checkpoint.interval.ms", int(1))
         .default("60000")
-        .means("How often the node notes how far each log is synced. Recovery checks the rest.");
+        .means("How often logs with much unsynced data are synced and checkpointed, which bounds \
+            what recovery must check. Idle files are closed and quiet producers forgotten then too.");
 
     NUM_PARTITIONS = setting("num.partitions", int(1))
         .default("1")

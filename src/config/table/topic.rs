@@ -62,7 +62,7 @@ settings! {
     FLUSH_MS = setting("flush.ms", long(0))
         .default(NEVER)
         .or_else(&[key("log.flush.interval.ms"), key("log.flush.scheduler.interval.ms")])
-        .means("The log is synced to disk when it has gone this long without.");
+        .means("The log is synced to disk once a record has waited this long.");
     MAX_MESSAGE_BYTES = setting("max.message.bytes", int(0))
         .default("1048588").or_else(&[key("message.max.bytes")])
         .means("The largest record batch that is accepted, measured after compression.");
@@ -87,9 +87,6 @@ settings! {
     TIMESTAMP_AFTER_MAX_MS = setting("message.timestamp.after.max.ms", long(0))
         .default("3600000").or_else(&[key("log.message.timestamp.after.max.ms")])
         .means("With CreateTime, a record stamped further in the future than this is refused.");
-    MIN_INSYNC_REPLICAS = setting("min.insync.replicas", int(1))
-        .default("1").or_else(&[key("min.insync.replicas")])
-        .means("The in-sync replicas that a write with acks=all needs.");
     REMOTE_STORAGE_ENABLE = setting("remote.storage.enable", Kind::Off(NO_TIERS))
         .default("false")
         .means("Whether old segments move to remote storage. They cannot, so true is refused.");
@@ -122,6 +119,10 @@ settings! {
     MAX_COMPACTION_LAG_MS = setting("max.compaction.lag.ms", long(1))
         .default(NEVER).or_else(&[key("log.cleaner.max.compaction.lag.ms")])
         .means("How long a record may wait for compaction.").inert(NO_COMPACTION);
+    MIN_INSYNC_REPLICAS = setting("min.insync.replicas", int(1))
+        .default("1").or_else(&[key("min.insync.replicas")])
+        .means("The in-sync replicas that a write with acks=all needs.")
+        .inert("as in Kafka it is capped at the partition's replicas, and one node holds one");
     UNCLEAN_ELECTION = setting("unclean.leader.election.enable", Kind::Boolean)
         .default("false").or_else(&[key("unclean.leader.election.enable")])
         .means("Whether a replica that is not in sync may lead.").inert(NO_REPLICATION);

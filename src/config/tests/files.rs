@@ -89,6 +89,11 @@ fn errors_name_the_file_the_line_and_the_key() {
 }
 
 #[test]
+fn a_file_without_settings_gets_a_warning() {
+    assert_says(&load_file("# node.id=2\n", &[]).unwrap().warnings[0], "holds no settings");
+}
+
+#[test]
 fn the_last_value_counts() {
     let Loaded { config, warnings } = load_file("node.id=2\nnode.id=3", &[]).unwrap();
     assert_eq!((config.node_id.0, warnings.len()), (3, 1));

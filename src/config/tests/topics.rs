@@ -33,7 +33,6 @@ fn the_defaults_are_kafkas() {
         timestamp_type: TimestampType::CreateTime,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
-        min_insync_replicas: 1,
     };
     assert_eq!(TopicConfig::default(), expected);
 }
@@ -56,7 +55,6 @@ fn each_broker_key_reaches_its_own_field() {
         "log.message.timestamp.type=LogAppendTime",
         "log.message.timestamp.before.max.ms=9",
         "log.message.timestamp.after.max.ms=10",
-        "min.insync.replicas=11",
     ]);
     let expected = TopicConfig {
         segment_bytes: 2_000_000,
@@ -74,7 +72,6 @@ fn each_broker_key_reaches_its_own_field() {
         timestamp_type: TimestampType::LogAppendTime,
         timestamp_before_max_ms: 9,
         timestamp_after_max_ms: 10,
-        min_insync_replicas: 11,
     };
     assert_eq!(config.topic_config(Layers::EMPTY), expected);
 }
