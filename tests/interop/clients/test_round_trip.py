@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from brokers import Ringroad
 from clients.drivers import MAX_BATCH_BYTES, TIMEOUT_S
 from clients.sample import WORDS, binary_files, sample
 from clients.topics import check_stored_codec, create_topic
@@ -21,6 +22,13 @@ CASES = [
 ]
 
 
+def check_codec(broker, topic, client, codec):
+    if codec == "lz4" and client in ("confluent-kafka", "kcat") and isinstance(broker, Ringroad):
+        check_stored_codec(broker, topic, "none")
+        pytest.xfail("librdkafka uses lz4 only with a broker that advertises FindCoordinator")
+    check_stored_codec(broker, topic, codec)
+
+
 def check_same(got, expected):
     """Not `==` in an assert, which would have pytest print and diff megabytes."""
     wrong = [at for at, pair in enumerate(zip(got, expected, strict=True)) if pair[0] != pair[1]]
@@ -34,7 +42,7 @@ def test_library(broker, driver, writer, reader, codec):
     broker.kill()
     broker.start()
     check_same(driver(reader).consume(broker.address, topic, len(sample())), sample())
-    check_stored_codec(broker, topic, codec)
+    check_codec(broker, topic, writer, codec)
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -59,4 +67,4 @@ def test_kcat(broker, codec):
     check_same(files, [file.read_bytes() for file in binary_files()])
     last_two = kcat("-C", "-o", "-2", "-e", "-q", "-f", "%k|%S|%s|%h\n")
     assert last_two == b"key|5|value|from=kcat\nnull value|-1||from=kcat\n"
-    check_stored_codec(broker, topic, codec)
+    check_codec(broker, topic, "kcat", codec)

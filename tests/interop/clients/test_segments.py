@@ -14,6 +14,8 @@ from replies.batches import CODECS
 
 # The files at the sample's end are larger than a segment.
 RECORDS = slice(0, -3)
+# The tool expects every segment to begin at offset 0, and says this of Kafka's own files too.
+FALSE_ALARM = re.compile(r"Non-consecutive offsets in \S+/0*(\d+)\.log\n  -1 is followed by \1\n")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def dump(folder, pattern, *flags):
     files = ",".join(map(str, sorted(folder.glob(pattern))))
     command = [*java_command("org.apache.kafka.tools.DumpLogSegments"), "--files", files, *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
-    complaints = done.stderr.splitlines()
+    complaints = FALSE_ALARM.sub("", done.stderr).splitlines()
     complaints += re.findall(r"isvalid: false|Found \d+ invalid bytes", done.stdout)
     return done.stdout, complaints + [f"exit {done.returncode}"] * (done.returncode != 0)
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from brokers import Broker
-from replies.differences import ABSENT, Difference, Found
+from replies.differences import Difference
 from replies.session import Session
 from replies.wire import Codec, Connection, Message
 
@@ -24,6 +24,7 @@ API_KEYS = {
     "DeleteTopics": 20,
     "DeleteRecords": 21,
     "InitProducerId": 22,
+    "OffsetForLeaderEpoch": 23,
     "DescribeConfigs": 32,
     "AlterConfigs": 33,
     "DescribeLogDirs": 35,
@@ -34,7 +35,8 @@ API_KEYS = {
 }
 # Produce v0-2 are advertised but refused, which has a scenario of its own.
 OLDEST_SERVED = {"Produce": 3}
-MAX_LINES_SHOWN = 200
+MAX_LINES_SHOWN = 100
+ABSENT = "absent"
 
 
 def advertised(codec: Codec, broker: Broker) -> dict[int, range]:
@@ -46,21 +48,22 @@ def advertised(codec: Codec, broker: Broker) -> dict[int, range]:
     }
 
 
-def differing(kafka: dict[str, Message], ours: dict[str, Message]) -> Iterator[Found]:
-    """Each value that is not the same in two transcripts."""
-    for case in kafka | ours:
-        expected, got = kafka.get(case, {}), ours.get(case, {})
-        for path in expected | got:
-            if expected.get(path, ABSENT) != got.get(path, ABSENT):
-                yield Found(case, path, expected.get(path, ABSENT), got.get(path, ABSENT))
+def differing(kafka: object, ours: object, path: str = "") -> Iterator[str]:
+    """A line for each place where two transcripts part, which begins with its case and field."""
+    if isinstance(kafka, dict) and isinstance(ours, dict):
+        for key in kafka | ours:
+            yield from differing(kafka.get(key, ABSENT), ours.get(key, ABSENT), f"{path}/{key}")
+    elif kafka != ours:
+        theirs, mine = ("present" if isinstance(x, dict) else x for x in (kafka, ours))
+        yield f"{path[1:]}: Kafka {theirs}, ours {mine}"
 
 
-def problems(found: list[tuple[int, Found]], intended: list[Difference]) -> list[str]:
+def problems(found: list[tuple[int, str]], intended: list[Difference]) -> list[str]:
     """What was found (with its version) but is not intended, and what is intended but not found."""
     versions = defaultdict(list)
     for version, each in found:
         if not any(difference.covers(each) for difference in intended):
-            versions[str(each)].append(version)
+            versions[each].append(version)
     stale = [d for d in intended if not any(d.covers(each) for _, each in found)]
     return [f"listed in differences.py, but no longer occurs: {each}" for each in stale] + [
         f"{text} at versions {numbers}" for text, numbers in versions.items()
@@ -91,7 +94,7 @@ class Pair:
             advertised(self.codec, b)[API_KEYS[api]] for b in (self.kafka, self.subject)
         )
         name = scenario.__name__.removeprefix("test_")
-        found: list[tuple[int, Found]] = []
+        found: list[tuple[int, str]] = []
         ran: set[str] = set()
         skipped: set[str] = set()
         for version in (v for v in ours if v in theirs and v >= oldest):
@@ -104,7 +107,7 @@ class Pair:
             skipped |= expected.skipped
         assert ran, "the scenario compared nothing"
         assert skipped <= ran, f"no version can express {skipped - ran}"
-        lines = problems(found, [each for each in self._differences if each.scenario == name])
+        lines = problems(found, [each for each in self._differences if name in each.scenarios])
         if lines:
             raise AssertionError("\n".join([f"{len(lines)} in all", *lines[:MAX_LINES_SHOWN]]))
 

@@ -1,36 +1,123 @@
 """Where ringroad's replies differ from Kafka's on purpose, and why.
 
-An entry that matches nothing fails its scenario, so the list cannot outlive its causes.
+An entry must match in each scenario that it names, so the list cannot outlive its causes.
 docs/compatibility.md tells users the same.
 """
 
 import re
 from dataclasses import dataclass
 
-ABSENT = "<absent>"
-
-
-@dataclass(frozen=True)
-class Found:
-    case: str
-    path: str
-    kafka: object
-    ours: object
-
-    def __str__(self) -> str:
-        return f"{self.case}: {self.path}: Kafka {self.kafka!r}, ours {self.ours!r}"
-
 
 @dataclass(frozen=True)
 class Difference:
     """`pattern` is a regular expression for the whole of a line that a failing scenario prints."""
 
-    scenario: str
+    scenarios: list[str]
     pattern: str
     reason: str
 
-    def covers(self, found: Found) -> bool:
-        return re.fullmatch(self.pattern, str(found)) is not None
+    def covers(self, line: str) -> bool:
+        return re.fullmatch(self.pattern, line) is not None
 
 
-DIFFERENCES: list[Difference] = []
+DIFFERENCES = [
+    # What ringroad does not have.
+    Difference(
+        ["api_versions"],
+        r"plain/(apiKeys/\d+|\w+Features/.*): Kafka present, ours absent"
+        r"|plain/finalizedFeaturesEpoch: .*, ours -1",
+        "Fewer APIs are served, and there are no feature flags.",
+    ),
+    Difference(
+        ["api_versions", "versions_not_served"],
+        r".*/apiKeys/(2|18|22|35)/maxVersion: .*",
+        "Versions end where Kafka 4.1's schemas do.",
+    ),
+    Difference(
+        ["init_producer_id"],
+        r"transactional id/errorCode: Kafka 16, ours 53",
+        "There are no transactions, so the error is one that clients do not retry.",
+    ),
+    Difference(
+        ["describe_other_configs"],
+        r"resource type (8|16|32)/.*/errorCode: Kafka 0, ours 42",
+        "There are no settings for loggers, client metrics or groups.",
+    ),
+    Difference(
+        ["fetch_addressing"],
+        r"as replica 7/.*/currentLeader/.*, ours -1",
+        "A node has no followers, so it names no leader when it refuses one.",
+    ),
+    # Where Kafka answers UNKNOWN_SERVER_ERROR, because it fails to catch an exception.
+    Difference(
+        [
+            "produce_bad_framing",
+            "produce_bad_batches",
+            "produce_doubtful_batches",
+            "list_offsets_addressing",
+            "incremental_alter_configs",
+        ],
+        r".*/errorCode: Kafka -1, ours (2|42|87)|codec 5/.*/logStartOffset: Kafka -1, ours 0",
+        "The error says what is wrong.",
+    ),
+    Difference(
+        ["fetch_offsets"],
+        r"isolation level 2/(errorCode: Kafka -1, ours 42|responses/t: .*, ours absent)",
+        "The request as a whole is invalid.",
+    ),
+    Difference(
+        ["metadata_by_id", "describe_topic_partitions"],
+        r"(neither id nor name|empty name)/.*",
+        "Only the nameless topic is refused.",
+    ),
+    Difference(["fetch_limits"], r"(partition|reply) limit -1/.*", "A negative limit counts as 0."),
+    # Where Kafka's answer loses data or misleads.
+    Difference(
+        ["produce_addressing"],
+        r"a partition twice/responses/twice#2: Kafka absent, ours present"
+        r"|end of twice/.*/offset: Kafka 2, ours 3",
+        "Both batches are stored and answered. Kafka drops the first without a word.",
+    ),
+    Difference(
+        ["produce_doubtful_batches"],
+        r"offset deltas .*, none/.*/(errorCode: Kafka 0, ours 87|baseOffset: Kafka 0, ours -1)",
+        "Records whose offsets do not count up would mislead consumers.",
+    ),
+    Difference(
+        ["list_offsets_by_time"],
+        r"all deleted, -3/.*, ours -1",
+        "A deleted record is not offered as the one with the largest timestamp.",
+    ),
+    # The same meaning in another form.
+    Difference(
+        ["metadata_creates_topics"],
+        r"first ask/topics/new/(errorCode: Kafka 3, ours 0|topicId: .*|partitions/.: .* present)",
+        "The topic is ready by the first reply, which saves the client a retry.",
+    ),
+    Difference(
+        ["delete_topics_by_id"],
+        r"once by id, once by name/responses/(kept/name: .*|kept#2: Kafka absent, ours present)",
+        "Each of the two entries gets its own refusal.",
+    ),
+    Difference(
+        [
+            "describe_topic_configs",
+            "describe_other_configs",
+            "create_topics_counts",
+            "create_topics_names",
+            "create_topics_configs",
+        ],
+        r".*/min.insync.replicas(/.*ource: Kafka 3, ours 5|(/synonyms/1)?: .*, ours absent)",
+        "A new Kafka cluster stores this default as a dynamic setting.",
+    ),
+    Difference(
+        ["describe_other_configs"],
+        r"this broker/.*/node.id/synonyms/1: Kafka absent, ours present",
+        "node.id has a default.",
+    ),
+    Difference(
+        ["create_topics_configs"],
+        r"good/.*/cleanup.policy/value: Kafka compact, delete, ours compact,delete",
+        "A value is echoed as DescribeConfigs will show it.",
+    ),
+]

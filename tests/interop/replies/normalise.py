@@ -1,4 +1,4 @@
-"""Turns a reply into {path: value}, leaving out only what two correct brokers must differ in.
+"""Takes out of a reply what two correct brokers must differ in, and nothing else.
 
 That is: generated ids, ports, folders, clock readings, disk space, free text, and the order of
 lists whose entries name themselves. Everything else that differs belongs in differences.py.
@@ -7,7 +7,6 @@ lists whose entries name themselves. Everything else that differs belongs in dif
 import base64
 import time
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from brokers import Broker
@@ -22,7 +21,10 @@ CLOCK_FIELDS = {"timestamp", "maxTimestamp", "logAppendTimeMs"}
 # Any value above zero stands for any other; "none" (-1) and zero stay as they are.
 ARBITRARY_WHEN_POSITIVE = {"sessionId", "totalBytes", "usableBytes", "finalizedFeaturesEpoch"}
 # The fields by which an entry of a list names itself, in order of preference.
-NAMING_FIELDS = ("resourceName", "name", "topic", "topicId", "partitionIndex", "index", "apiKey")
+NAMING_FIELDS = (
+    *("resourceName", "name", "topic", "topicId"),
+    *("partitionIndex", "partition", "index", "apiKey"),
+)
 ORDERED_LISTS = {"synonyms"}
 ORDERED_APIS = {"DescribeTopicPartitions"}
 
@@ -40,31 +42,29 @@ class Normaliser:
     def learn_topic(self, name: str, topic_id: str) -> None:
         self._topic_ids.setdefault(topic_id, name.removeprefix(self._topic_prefix))
 
-    def flatten(self, api: str, reply: Message) -> Message:
-        return dict(self._walk(api, "", "", reply))
-
-    def _walk(self, api: str, path: str, field: str, value: Any) -> Iterator[tuple[str, Any]]:
+    def normalise(self, api: str, value: Any, field: str = "") -> Any:
+        """A list of structs becomes a dict, keyed by each entry's name or else its position."""
         if field == "records" and value is not None:
             value = [batches.describe(each) for each in batches.split(base64.b64decode(value))]
         if isinstance(value, dict):
-            for name, inner in value.items():
-                if name not in FREE_TEXT:
-                    yield from self._walk(api, f"{path}/{name}".lstrip("/"), name, inner)
-        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            kept = (name for name in value if name not in FREE_TEXT)
+            return {name: self.normalise(api, value[name], name) for name in kept}
+        if isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
             ordered = field in ORDERED_LISTS or api in ORDERED_APIS
             seen: Counter[str] = Counter()
+            entries = {}
             for position, entry in enumerate(value):
                 name = str(position) if ordered else self._name(entry, position)
                 seen[name] += 1
                 repeat = f"#{seen[name]}" if seen[name] > 1 else ""
-                yield from self._walk(api, f"{path}/{name}{repeat}", "", entry)
-        else:
-            yield path, self._scalar(field, value)
+                entries[name + repeat] = self.normalise(api, entry)
+            return entries
+        return self._scalar(field, value)
 
     def _name(self, entry: Message, position: int) -> str:
         for field in NAMING_FIELDS:
             if entry.get(field) not in (None, "", ZERO_ID):
-                return str(self._scalar(field, entry[field]))[:60]
+                return str(self._scalar(field, entry[field]))
         return "unnamed" if entry.keys() & NAMING_FIELDS else str(position)
 
     def _scalar(self, field: str, value: Any) -> Any:

@@ -102,7 +102,7 @@ class Session:
     def note(self, case: str, reply: Message | None) -> None:
         assert case not in self.transcript, f"two cases are named {case!r}"
         closed = {"connection": "closed"}
-        self.transcript[case] = self._normaliser.flatten(self.api, reply or closed)
+        self.transcript[case] = self._normaliser.normalise(self.api, reply or closed)
 
     def call(self, api: str, body: Message) -> Message:
         """A request on a second connection, left out of the transcript."""

@@ -1,4 +1,4 @@
-"""ListOffsets, DeleteRecords and DescribeLogDirs."""
+"""ListOffsets, OffsetForLeaderEpoch, DeleteRecords and DescribeLogDirs."""
 
 from replies.batches import T0, batch, record
 from replies.compare import compared
@@ -57,6 +57,26 @@ def test_list_offsets_addressing(s):
     for replica in (-2, 7):
         s.check(f"as replica {replica}", latest | {"replicaId": replica})
     s.check("isolation level 2", latest | {"isolationLevel": 2})
+
+
+@compared("OffsetForLeaderEpoch")
+def test_offset_for_leader_epoch(s):
+    topic = s.topic("t", 2)
+    s.append(topic, batch(3))
+
+    def end_of(epoch, partition=0, name=topic.name, **fields):
+        partitions = [{"partition": partition, "leaderEpoch": epoch, **fields}]
+        return {"replicaId": -1, "topics": [{"topic": name, "partitions": partitions}]}
+
+    for epoch in (0, 1, -1, -2):
+        s.check(f"epoch {epoch}", end_of(epoch))
+        s.check(f"epoch {epoch}, empty log", end_of(epoch, 1))
+        s.check(f"current epoch {epoch}", end_of(0, currentLeaderEpoch=epoch))
+    s.check("unknown partition", end_of(0, 2))
+    s.check("unknown topic", end_of(0, name=s.name("missing")))
+    s.check("no topics", {"topics": []})
+    s.call("DeleteRecords", delete_records_request(topic, -1))
+    s.check("all deleted", end_of(0))
 
 
 @compared("DeleteRecords")

@@ -50,11 +50,11 @@ def test_produce_good_batches(s):
         codec="snappy", payload=snappy_encode(record(), xerial_compatible=False)
     )
     cases["a leader epoch"] = batch(leader_epoch=9)
-    cases["no timestamp"] = batch(timestamp=-1)
     for codec in ("none", "gzip"):
         cases[f"{codec}, max timestamp too low"] = batch(MIXED, codec=codec)
         cases[f"{codec}, max timestamp too high"] = batch(MIXED, codec=codec, max_timestamp=T0 + 99)
     check_each(s, s.topic("t"), cases)
+    check_each(s, s.topic("untimed"), {"no timestamp": batch(timestamp=-1)})
 
 
 @compared("Produce")
@@ -74,11 +74,15 @@ def test_produce_addressing(s):
     def several(*parts):
         return request | {"topicData": [produce_request(*part)["topicData"][0] for part in parts]}
 
-    s.check("good and bad", several((topic, batch(crc=1)), (other, batch(2)), (topic, batch(), 1)))
+    parts = [{"index": 0, "records": batch(crc=1)}, {"index": 1, "records": batch()}]
+    s.check("good and bad", request | {"topicData": [entry | {"partitionData": parts}]})
+    s.check("two topics", several((other, batch(2)), (topic, batch())))
     s.check("good and unknown", several((other, batch()), (Topic(s.name("missing")), batch())))
-    s.check("a partition twice", several((topic, batch(1)), (topic, batch(2))))
     s.observe_log("log of t", topic, 2)
     s.observe_log("log of u", other)
+    twice = s.topic("twice")
+    s.check("a partition twice", several((twice, batch(1)), (twice, batch(2))))
+    s.observe("end of twice", "ListOffsets", offsets_request(twice, -1))
 
 
 @compared("Produce")
@@ -137,21 +141,15 @@ def test_produce_bad_batches(s):
         "huge count": {"count": 2**31 - 1},
         "last offset delta too high": {"last_offset_delta": 4},
         "last offset delta negative": {"last_offset_delta": -1},
-        "offset deltas with a gap": {"records": [record(0), record(2)]},
-        "offset deltas backwards": {"records": [record(1), record(0)]},
         "record cut short": {"records": [record()[:-2]]},
         "record with spare bytes": {"records": [record(padding=b"xx")]},
         "record of negative size": {"records": [varint(-5) + record()]},
         "endless varint": {"records": [b"\xff" * 12]},
         "null header key": {"records": [record(headers=[(None, b"v")])]},
-        "header key not UTF-8": {"records": [record(headers=[(b"\xff", b"v")])]},
         "control": {"flags": CONTROL, "records": [record(key=b"\0\0\0\1", value=bytes(6))]},
         "transactional": {"flags": TRANSACTIONAL, "producer": (77, 0, 0)},
         "transactional without a producer": {"flags": TRANSACTIONAL},
-        "marked as append time": {"flags": LOG_APPEND_TIME},
-        "delete horizon": {"flags": DELETE_HORIZON},
         "producer without a sequence": {"producer": (77, 0, -1)},
-        "producer without an epoch": {"producer": (78, -1, 0)},
     }
     topic = s.topic("t")
     # Kafka checks plain and compressed batches in separate code, with different outcomes.
@@ -167,6 +165,23 @@ def test_produce_bad_batches(s):
         }.items():
             s.check(f"{codec}, {case}", produce_request(topic, batch(codec=codec, payload=payload)))
     s.observe("log end", "ListOffsets", offsets_request(topic, -1))
+
+
+@compared("Produce")
+def test_produce_doubtful_batches(s):
+    """Batches that no client writes, but that Kafka stores. A topic each keeps outcomes apart."""
+    oddities = {
+        "offset deltas with a gap": {"records": [record(0), record(2)]},
+        "offset deltas backwards": {"records": [record(1), record(0)]},
+        "header key not UTF-8": {"records": [record(headers=[(b"\xff", b"v")])]},
+        "marked as append time": {"flags": LOG_APPEND_TIME},
+        "delete horizon": {"flags": DELETE_HORIZON},
+        "producer without an epoch": {"producer": (78, -1, 0)},
+    }
+    for index, (case, fields) in enumerate(oddities.items()):
+        topic = s.topic(f"t{index}")
+        for codec in ("none", "gzip"):
+            s.check(f"{case}, {codec}", produce_request(topic, batch(codec=codec, **fields)))
 
 
 @compared("Produce")

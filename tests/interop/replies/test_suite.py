@@ -19,12 +19,12 @@ def test_only_listed_differences_pass():
     kafka = {"case": {"code": 1, "same": 0, "theirs": 5}}
     ours = {"case": {"code": 2, "same": 0}}
     found = [(7, each) for each in differing(kafka, ours)]
-    code = Difference("scenario", "case: code: Kafka 1, ours 2", "reason")
-    missing = Difference("scenario", "case: theirs: .*", "reason")
-    stale = Difference("scenario", "case: same: .*", "reason")
+    code = Difference(["scenario"], "case/code: Kafka 1, ours 2", "reason")
+    missing = Difference(["scenario"], "case/theirs: Kafka 5, ours absent", "reason")
+    stale = Difference(["scenario"], "case/same: .*", "reason")
 
     assert problems(found, [code, missing]) == []
-    assert problems(found, [missing]) == ["case: code: Kafka 1, ours 2 at versions [7]"]
+    assert problems(found, [missing]) == ["case/code: Kafka 1, ours 2 at versions [7]"]
     assert len(problems(found, [code])) == 1
     (complaint,) = problems(found, [code, missing, stale])
     assert "no longer occurs" in complaint
