@@ -15,3 +15,6 @@ pub mod server;
 pub mod shard;
 pub mod types;
 pub mod wire;
+
+#[cfg(test)]
+mod seeded;

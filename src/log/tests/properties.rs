@@ -1,0 +1,144 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::*;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Append(Vec<i64>, usize),
+    NewEpoch,
+    Roll,
+    Upkeep,
+    Checkpoint,
+    /// Appends go on while the checkpoint is being written.
+    CheckpointDuringAppend,
+    DeleteBefore(Index),
+    Truncate(Index),
+    Kill,
+    /// Keeps only a prefix of the bytes that were not flushed.
+    PowerLoss(Index),
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        14 => (vec(0..300i64, 1..4), 0..120usize).prop_map(|(times, size)| Step::Append(times, size)),
+        1 => Just(Step::NewEpoch),
+        1 => Just(Step::Roll),
+        1 => Just(Step::Upkeep),
+        1 => Just(Step::Checkpoint),
+        1 => Just(Step::CheckpointDuringAppend),
+        1 => any::<Index>().prop_map(Step::DeleteBefore),
+        1 => any::<Index>().prop_map(Step::Truncate),
+        1 => Just(Step::Kill),
+        2 => any::<Index>().prop_map(Step::PowerLoss),
+    ]
+}
+
+impl Rig {
+    fn pick(&self, index: &Index, from: Offset) -> Offset {
+        from + index.index((self.log.end() - from) as usize + 1) as i64
+    }
+
+    fn take(&mut self, step: &Step) {
+        match step {
+            Step::Append(times, size) => self.append(times, &vec![7; *size]),
+            Step::NewEpoch => self.epoch.0 += 1,
+            Step::Roll => self.roll(),
+            Step::Upkeep => self.upkeep(),
+            Step::Checkpoint => self.checkpoint(),
+            Step::CheckpointDuringAppend => {
+                self.log.request_checkpoint();
+                let upkeep = self.log.plan_upkeep(|| self.seen.snapshot());
+                self.append(&[150], &[7; 100]);
+                upkeep.run().unwrap();
+                self.log.finish_upkeep(upkeep);
+            }
+            Step::DeleteBefore(index) => {
+                self.log.advance_start(self.pick(index, self.log.start()));
+                self.log.expire(Retention::default(), self.log.end(), NOW);
+                self.checkpoint();
+            }
+            Step::Truncate(index) => {
+                self.keep_in_model(self.pick(index, self.log.start()));
+                let end =
+                    self.model.last().map_or(Offset(0), |(batch, _)| batch.header.next_offset());
+                assert_eq!(truncate(self.folder.path(), end).unwrap(), end);
+                self.reopen_with_start(self.log.start().min(end));
+                assert_eq!(self.log.tail().1, Position(0), "a cut file must not be written again");
+                self.checkpoint();
+            }
+            Step::Kill => self.reopen_with_start(self.log.start()),
+            Step::PowerLoss(index) => {
+                self.lose_all_but(index.index(self.log.unsaved_bytes() as usize + 1) as u64);
+                self.reopen_with_start(self.log.start());
+            }
+        }
+    }
+
+    fn reopen_with_start(&mut self, start: Offset) {
+        self.reopen().unwrap();
+        assert_eq!(self.log.start(), start);
+    }
+
+    /// Cuts the log's files after `kept_bytes` of what no checkpoint covers.
+    fn lose_all_but(&mut self, mut kept_bytes: u64) {
+        let mut end = self.log.flushed();
+        for segment in &self.log.segments {
+            let saved = segment.saved.map_or(0, |summary| summary.size.0);
+            let size = segment.summary.size.0.min(saved + kept_bytes);
+            kept_bytes -= size - saved;
+            let path = segment.files.path("log");
+            edit(&path, |bytes| bytes.truncate(size as usize));
+            let whole =
+                crate::record::batches(&fs::read(path).unwrap()).last().map(|b| b.unwrap().header);
+            end = end.max(whole.map_or(end, |header| header.next_offset()));
+        }
+        self.keep_in_model(end);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded::cases(150))]
+
+    #[test]
+    fn the_log_matches_its_model_through_any_history(
+        steps in vec(any_step(), 1..70), segment_bytes in 300..3000u64, interval in 0..400u64,
+    ) {
+        let mut rig = Rig::new(segment_bytes, interval);
+        for step in &steps {
+            rig.take(step);
+            if !matches!(step, Step::Append(..)) {
+                rig.check();
+            }
+        }
+        rig.check();
+        prop_assert!(find_damage(rig.folder.path()).unwrap().is_none());
+    }
+}
+
+#[test]
+fn a_crash_at_any_byte_keeps_exactly_the_whole_batches() {
+    let filled = || {
+        let mut rig = Rig::new(250, 0);
+        for time in 0..8 {
+            rig.append(&[time, time], b"value");
+            if time == 0 {
+                rig.checkpoint();
+            }
+        }
+        rig
+    };
+    for kept_bytes in 0..=filled().log.unsaved_bytes() {
+        let mut rig = filled();
+        rig.lose_all_but(kept_bytes);
+        assert_eq!(
+            rig.model.len() as u64,
+            1 + kept_bytes / rig.model[0].0.header.size_bytes() as u64
+        );
+        rig.reopen().unwrap();
+        rig.append(&[99], b"after");
+        rig.reopen().unwrap();
+        rig.check();
+    }
+}
