@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Command, Draft};
-use crate::metadata::{Broker, BrokerEpoch, Endpoint, Record};
-use crate::types::{NodeId, ProducerId};
+use crate::metadata::{Broker, BrokerState, Endpoint, Record};
+use crate::types::{BrokerEpoch, Incarnation, NodeId, ProducerId};
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
@@ -25,8 +25,9 @@ impl Command for RegisterBroker {
             // A new leader epoch is how they find out.
             draft.push(Record::LeadershipRenewed { broker: id });
         }
-        let epoch = BrokerEpoch(draft.image.version() + 1);
-        draft.push(Record::Broker(Broker { id, epoch, rack, endpoints }));
+        let epoch = BrokerEpoch(draft.image.version() as i64 + 1);
+        let (state, incarnation) = (BrokerState::Active, Incarnation::random());
+        draft.push(Record::Broker(Broker { id, epoch, state, incarnation, rack, endpoints }));
     }
 }
 

@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
 use crate::config::{self, Alteration, Edit};
-use crate::metadata::{BrokerEpoch, Settings};
-use crate::types::{LeaderEpoch, NodeId, TopicId};
+use crate::metadata::Settings;
+use crate::types::{BrokerEpoch, LeaderEpoch, NodeId, TopicId};
 
 struct Controller {
     config: NodeConfig,
@@ -249,7 +249,7 @@ fn a_broker_that_registers_again_leads_in_a_new_epoch() {
     let image = &controller.image;
     let epochs = image.topic("t").unwrap().partitions.iter().map(|each| each.leader_epoch);
     assert!(epochs.eq([LeaderEpoch(1), LeaderEpoch(0)]));
-    assert_eq!(image.broker(NodeId(1)).unwrap().epoch, BrokerEpoch(image.version()));
+    assert_eq!(image.broker(NodeId(1)).unwrap().epoch, BrokerEpoch(image.version() as i64));
 }
 
 #[test]

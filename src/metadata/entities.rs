@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
+use super::Partition;
+use crate::types::{BrokerEpoch, Incarnation, NodeId, TopicId, TopicName};
 
 /// Settings changed through the admin APIs, by Kafka's names. Defaults are never stored.
 pub type Settings = BTreeMap<String, String>;
@@ -25,48 +26,35 @@ impl Topic {
     }
 }
 
-/// Counts every change to a partition, whether or not its leader changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct PartitionEpoch(pub i32);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    /// The first is the preferred leader.
-    pub replicas: Vec<NodeId>,
-    pub isr: Vec<NodeId>,
-    pub leader: Option<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    pub partition_epoch: PartitionEpoch,
+/// Within one epoch a broker only moves down this list. To come back it registers again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerState {
+    Active,
+    /// Still serves what nobody could take over, and is given nothing new.
+    Stopping,
+    /// Leads nothing, is in no ISR, and is hidden from clients.
+    Fenced,
 }
-
-impl Partition {
-    /// A new partition: it is empty, so every replica is in sync.
-    pub fn new(replicas: Vec<NodeId>) -> Self {
-        Self {
-            isr: replicas.clone(),
-            leader: replicas.first().copied(),
-            replicas,
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: PartitionEpoch(0),
-        }
-    }
-}
-
-/// Tells one run of a broker from the next: the version of the image that registered it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct BrokerEpoch(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
     pub id: NodeId,
     pub epoch: BrokerEpoch,
+    pub state: BrokerState,
+    pub incarnation: Incarnation,
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
 }
 
 impl Broker {
+    pub fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.state == BrokerState::Fenced
+    }
+
     pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
         self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use super::{Broker, Change, Record, Settings, Topic};
-use crate::types::{NodeId, ProducerId, TopicId, TopicName};
+use super::{Broker, Change, Partition, Record, Settings, Topic};
+use crate::types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
 
 type HashMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
 
@@ -57,6 +57,10 @@ impl Image {
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?.partition(id.index)
     }
 
     /// Every topic, in order of name.

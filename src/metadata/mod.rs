@@ -6,11 +6,15 @@
 
 mod entities;
 mod image;
+mod partition;
 mod record;
+mod report;
 
 #[cfg(test)]
 mod tests;
 
-pub use entities::{Broker, BrokerEpoch, Endpoint, Partition, PartitionEpoch, Settings, Topic};
+pub use entities::{Broker, BrokerState, Endpoint, Settings, Topic};
 pub use image::{Image, ReplayError};
+pub use partition::{LogEnd, Partition, PartitionEpoch, Suspect};
 pub use record::{Change, Record};
+pub use report::Report;

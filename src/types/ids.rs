@@ -60,6 +60,10 @@ id!(
     /// Chosen when a data folder is first used.
     FolderId
 );
+id!(
+    /// Chosen when a process starts, to tell it from others with the same `node.id`.
+    Incarnation
+);
 
 /// The key of a partition everywhere but in folder names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ mod topic_name;
 mod tests;
 
 pub use format::{Codec, Compression, TimestampType};
-pub use ids::{ClusterId, FolderId, PartitionId, TopicId};
-pub use numbers::{CoreId, LeaderEpoch, NodeId, Offset, Position, ProducerId, Timestamp};
+pub use ids::{ClusterId, FolderId, Incarnation, PartitionId, TopicId};
+pub use numbers::{
+    BrokerEpoch, CoreId, LeaderEpoch, NodeId, Offset, Position, ProducerId, Timestamp,
+};
 pub use topic_name::{InvalidTopicName, TopicName};

@@ -41,6 +41,10 @@ number!(
     LeaderEpoch(i32)
 );
 number!(
+    /// Tells one registration of a broker from the next: the version of the image that first has it.
+    BrokerEpoch(i64)
+);
+number!(
     /// An idempotent producer's identity.
     ProducerId(i64)
 );

@@ -1,0 +1,71 @@
+//! Who holds a partition, who leads it, and who could. `docs/replication.md` gives the rules.
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{LeaderEpoch, NodeId, Offset};
+
+/// Counts every change to a partition, whether or not its leader changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PartitionEpoch(pub i32);
+
+/// No replica is in more than one of `isr`, `eligible` and `suspects`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The first is the preferred leader.
+    pub replicas: Vec<NodeId>,
+    /// In the order of `replicas`. Has the leader, and is empty without one.
+    pub isr: Vec<NodeId>,
+    /// Left the ISR while it was, or as it became, smaller than `min_isr`. The high watermark has
+    /// stood still since, so they hold every committed record.
+    pub eligible: Vec<NodeId>,
+    /// Would be eligible, had they not perhaps lost records since.
+    pub suspects: Vec<Suspect>,
+    /// Replicas whose log is offline, until their broker registers again.
+    pub failed: Vec<NodeId>,
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// `min.insync.replicas`, or the number of replicas if that is less. Leaders go by this and
+    /// never by the setting, so that they and the controller agree on when the watermark stands.
+    pub min_isr: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Suspect {
+    pub node: NodeId,
+    /// As reported in its broker's present epoch, while the partition has had no leader.
+    pub log_end: Option<LogEnd>,
+}
+
+/// Ordered so that the greatest is the most complete log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LogEnd {
+    /// Of the last batch, or `LeaderEpoch::NONE`.
+    pub last_epoch: LeaderEpoch,
+    pub end: Offset,
+}
+
+impl Partition {
+    /// A new partition: it is empty, so every replica is in sync.
+    pub fn new(replicas: Vec<NodeId>) -> Self {
+        Self {
+            isr: replicas.clone(),
+            eligible: Vec::new(),
+            suspects: Vec::new(),
+            failed: Vec::new(),
+            leader: replicas.first().copied(),
+            replicas,
+            leader_epoch: LeaderEpoch(0),
+            partition_epoch: PartitionEpoch(0),
+            min_isr: 1,
+        }
+    }
+
+    /// Whether an election waits for a `Report::LogEnd` from this node.
+    pub fn awaits_log_end_of(&self, node: NodeId) -> bool {
+        self.leader.is_none()
+            && !self.failed.contains(&node)
+            && self.suspects.contains(&Suspect { node, log_end: None })
+    }
+}
