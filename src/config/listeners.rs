@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::cluster::{ClusterConfig, Roles};
 use super::error::{ConfigError, quote};
 use super::kind::items;
 use super::statics::Statics;
 use super::table::Setting;
-use super::table::node::{ADVERTISED, CONTROLLER_LISTENERS, LISTENERS, PROTOCOL_MAP};
+use super::table::node::{ADVERTISED, CONTROLLER_LISTENERS, INTER_BROKER, LISTENERS, PROTOCOL_MAP};
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
-/// A plaintext listener for clients. IPv6 hosts have no brackets.
+/// A plaintext listener. IPv6 hosts have no brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
@@ -27,13 +28,13 @@ pub struct Listener {
 }
 
 /// One `NAME://host:port`.
-pub(super) struct Endpoint {
+struct Endpoint {
     name: String,
-    pub host: String,
+    host: String,
     port: u16,
 }
 
-pub(super) fn client_listeners(statics: &mut Statics) -> Result<Vec<Listener>, ConfigError> {
+pub(super) fn client_listeners(statics: &mut Statics, roles: Roles) -> Result<Vec<Listener>, ConfigError> {
     let controllers = statics.text(&CONTROLLER_LISTENERS).to_ascii_uppercase();
     let for_clients = |setting| {
         let mut endpoints = endpoints(statics, setting)?;
@@ -41,6 +42,11 @@ pub(super) fn client_listeners(statics: &mut Statics) -> Result<Vec<Listener>, C
         Ok(endpoints)
     };
     let (bound, advertised) = (for_clients(&LISTENERS)?, for_clients(&ADVERTISED)?);
+    if !roles.has_broker() {
+        let Some(Endpoint { name, .. }) = bound.first() else { return Ok(Vec::new()) };
+        let problem = format!("{name} is for clients, and process.roles lacks broker");
+        return Err(statics.invalid(&LISTENERS, problem));
+    }
     if bound.is_empty() {
         let problem = "names no listener for clients; add one such as PLAINTEXT://:9092";
         return Err(statics.invalid(&LISTENERS, problem));
@@ -53,24 +59,66 @@ pub(super) fn client_listeners(statics: &mut Statics) -> Result<Vec<Listener>, C
             to PLAINTEXT://:9092";
         statics.warn(&ADVERTISED, problem);
     }
-
-    let listener = |own: &Endpoint| {
-        let given = advertised.iter().find(|given| given.name == own.name).unwrap_or(own);
-        Listener {
-            name: own.name.clone(),
-            host: own.host.clone(),
-            port: own.port,
-            advertised_host: if is_wildcard(&given.host) { "" } else { &given.host }.to_owned(),
-            advertised_port: given.port,
-        }
-    };
-    Ok(bound.iter().map(listener).collect())
+    Ok(bound.iter().map(|own| pair(own, &advertised)).collect())
 }
 
-pub(super) fn endpoints(
+/// For a node that is not standalone. A broker only connects to it, so it gets `None`.
+pub(super) fn controller_listener(
     statics: &Statics,
-    setting: &Setting,
-) -> Result<Vec<Endpoint>, ConfigError> {
+    cluster: &ClusterConfig,
+) -> Result<Option<Listener>, ConfigError> {
+    let name = &cluster.listener_name;
+    if name.is_empty() {
+        return Err(statics.invalid(&CONTROLLER_LISTENERS, "names no listener"));
+    }
+    // As in Kafka, it needs no entry in the map.
+    let protocols = protocols(statics)?;
+    let protocol = protocols.get(name).unwrap_or(name);
+    if protocol != "PLAINTEXT" && PROTOCOLS.contains(&protocol.as_str()) {
+        return Err(statics.invalid(&CONTROLLER_LISTENERS, not_plaintext(name, protocol)));
+    }
+    if !cluster.roles.has_controller() {
+        return Ok(None);
+    }
+    let bound = endpoints(statics, &LISTENERS)?;
+    let Some(own) = bound.iter().find(|own| own.name == *name) else {
+        let name = name.escape_debug();
+        let problem = format!("a controller needs its listener; add one such as {name}://:9093");
+        return Err(statics.invalid(&LISTENERS, problem));
+    };
+    let mut advertised = endpoints(statics, &ADVERTISED)?;
+    advertised.retain(|given| given.name == *name);
+    check_ports(statics, &bound)?;
+    check_advertised(statics, &bound, &advertised)?;
+    Ok(Some(pair(own, &advertised)))
+}
+
+pub(super) fn inter_broker(statics: &Statics, own: &[Listener]) -> Result<String, ConfigError> {
+    let given = statics.text(&INTER_BROKER).to_ascii_uppercase();
+    let named = |name: &str| own.iter().find(|listener| listener.name == name);
+    if given.is_empty() {
+        let usual = named("PLAINTEXT").or(own.first());
+        Ok(usual.map_or("PLAINTEXT", |listener| &listener.name).to_owned())
+    } else if own.is_empty() || named(&given).is_some() {
+        Ok(given)
+    } else {
+        let problem = format!("{} is not among the listeners for clients", quote(&given));
+        Err(statics.invalid(&INTER_BROKER, problem))
+    }
+}
+
+fn pair(own: &Endpoint, advertised: &[Endpoint]) -> Listener {
+    let given = advertised.iter().find(|given| given.name == own.name).unwrap_or(own);
+    Listener {
+        name: own.name.clone(),
+        host: own.host.clone(),
+        port: own.port,
+        advertised_host: if is_wildcard(&given.host) { "" } else { &given.host }.to_owned(),
+        advertised_port: given.port,
+    }
+}
+
+fn endpoints(statics: &Statics, setting: &Setting) -> Result<Vec<Endpoint>, ConfigError> {
     let mut endpoints: Vec<Endpoint> = Vec::new();
     for item in items(statics.text(setting)) {
         let endpoint = parse_endpoint(item).ok_or_else(|| {
@@ -109,12 +157,13 @@ fn is_wildcard(host: &str) -> bool {
     host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
 }
 
-pub(super) fn is_loopback(host: &str) -> bool {
+fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost")
         || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn check_plaintext(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {
+/// By listener name.
+fn protocols(statics: &Statics) -> Result<BTreeMap<String, String>, ConfigError> {
     let map = statics.text(&PROTOCOL_MAP).to_ascii_uppercase();
     let mut protocols = BTreeMap::new();
     for item in items(&map) {
@@ -124,17 +173,27 @@ fn check_plaintext(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigEr
             let problem = format!("expected NAME: and one of {choices}, found {}", quote(item));
             return Err(statics.invalid(&PROTOCOL_MAP, problem));
         };
-        if protocols.insert(name, protocol).is_some_and(|earlier| earlier != protocol) {
+        let earlier = protocols.insert(name.to_owned(), protocol.to_owned());
+        if earlier.is_some_and(|earlier| earlier != protocol) {
             return Err(statics.invalid(&PROTOCOL_MAP, format!("maps {} twice", quote(name))));
         }
     }
+    Ok(protocols)
+}
+
+fn not_plaintext(name: &str, protocol: &str) -> String {
+    format!(
+        "listener {name} uses {protocol}, but ringroad speaks only PLAINTEXT. Remove the listener, \
+         or map it to PLAINTEXT if the network is trusted"
+    )
+}
+
+fn check_plaintext(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {
+    let protocols = protocols(statics)?;
     for Endpoint { name, .. } in bound {
-        let problem = match protocols.get(name.as_str()).copied().unwrap_or(name) {
+        let problem = match protocols.get(name).unwrap_or(name).as_str() {
             "PLAINTEXT" => continue,
-            protocol if PROTOCOLS.contains(&protocol) => format!(
-                "listener {name} uses {protocol}, but ringroad speaks only PLAINTEXT. Remove the \
-                 listener, or map it to PLAINTEXT if the network is trusted"
-            ),
+            protocol if PROTOCOLS.contains(&protocol) => not_plaintext(name, protocol),
             _ => format!("{name} has no protocol; add {name}:PLAINTEXT to {}", PROTOCOL_MAP.name),
         };
         return Err(statics.invalid(&LISTENERS, problem));

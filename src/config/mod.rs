@@ -5,6 +5,7 @@
 //! honoured, or is said to have no effect, or is refused where accepting it would be a false promise.
 
 mod alter;
+mod cluster;
 mod describe;
 mod error;
 mod input;
@@ -20,6 +21,7 @@ mod topic;
 mod tests;
 
 pub use alter::{Alteration, Edit, Scope};
+pub use cluster::{ClusterConfig, ListedController, Roles};
 pub use describe::{Described, Synonym, describe_cluster};
 pub use error::{ConfigError, InvalidSetting};
 pub use kind::ValueType;

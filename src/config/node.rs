@@ -3,9 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use super::cluster::ClusterConfig;
 use super::error::{ConfigError, quote};
 use super::input;
-use super::kind::{distinct, items};
+use super::kind::items;
 use super::layers::Overrides;
 use super::listeners::{self, Listener};
 use super::statics::Statics;
@@ -17,8 +18,11 @@ use crate::types::NodeId;
 pub struct NodeConfig {
     pub node_id: NodeId,
     pub rack: Option<String>,
-    /// Those for clients. Never empty.
+    pub cluster: ClusterConfig,
+    /// Those for clients. Empty exactly when the node is no broker.
     pub listeners: Vec<Listener>,
+    /// The listener of other brokers from which this one fetches.
+    pub inter_broker_listener: String,
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_dir: PathBuf,
@@ -44,6 +48,16 @@ pub struct NodeConfig {
     pub describe_partitions_max: usize,
     pub partitions_max: usize,
     pub batch_decompressed_bytes_max: usize,
+    pub replica_lag_max: Duration,
+    pub replica_fetch_wait_max: Duration,
+    pub replica_fetch_bytes_max: usize,
+    pub replica_fetch_response_bytes_max: usize,
+    pub replica_fetch_backoff: Duration,
+    pub replica_socket_timeout: Duration,
+    /// `None` leaves the size to the kernel.
+    pub replica_socket_receive_buffer_bytes: Option<usize>,
+    /// Whether a consumer is sent to a replica in its own rack.
+    pub reads_from_rack: bool,
     /// What the file and the flags set, for topic defaults and DescribeConfigs.
     pub(super) statics: Overrides,
 }
@@ -65,14 +79,17 @@ pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigE
     let mut statics = Statics::check(entries)?;
     statics.warnings.extend(empty_file.map(|path| format!("{path:?} holds no settings")));
     let config = NodeConfig::new(&mut statics)?;
-    check_runs_alone(&mut statics, config.node_id)?;
     Ok(Loaded { config, warnings: statics.warnings })
 }
 
 impl NodeConfig {
     fn new(statics: &mut Statics) -> Result<Self, ConfigError> {
-        let listeners = listeners::client_listeners(statics)?;
         let node_id = node_id(statics)?;
+        let cluster = ClusterConfig::new(statics, node_id)?;
+        let listeners = listeners::client_listeners(statics, cluster.roles)?;
+        if !cluster.is_standalone() {
+            check_fetch_wait(statics)?;
+        }
         let log_dirs = log_dirs(statics)?;
         let millis = |setting| Duration::from_millis(statics.get(setting));
         let unless_negative = |setting| usize::try_from(statics.get::<i64>(setting)).ok();
@@ -83,6 +100,8 @@ impl NodeConfig {
         Ok(Self {
             node_id,
             rack: Some(statics.text(&row::RACK).to_owned()).filter(|rack| !rack.is_empty()),
+            cluster,
+            inter_broker_listener: listeners::inter_broker(statics, &listeners)?,
             listeners,
             metadata_dir: match statics.text(&row::METADATA_DIR) {
                 "" => log_dirs[0].clone(),
@@ -109,6 +128,14 @@ impl NodeConfig {
             describe_partitions_max: statics.get(&row::DESCRIBE_PARTITIONS_MAX),
             partitions_max: statics.get(&row::PARTITIONS_MAX),
             batch_decompressed_bytes_max: statics.get(&row::DECOMPRESSED_BYTES_MAX),
+            replica_lag_max: millis(&row::REPLICA_LAG_MS),
+            replica_fetch_wait_max: millis(&row::REPLICA_WAIT_MS),
+            replica_fetch_bytes_max: statics.get(&row::REPLICA_FETCH_BYTES),
+            replica_fetch_response_bytes_max: statics.get(&row::REPLICA_RESPONSE_BYTES),
+            replica_fetch_backoff: millis(&row::REPLICA_BACKOFF_MS),
+            replica_socket_timeout: millis(&row::REPLICA_TIMEOUT_MS),
+            replica_socket_receive_buffer_bytes: unless_negative(&row::REPLICA_BUFFER_BYTES),
+            reads_from_rack: statics.text(&row::REPLICA_SELECTOR) == row::RACK_AWARE_SELECTOR,
             statics: values,
         })
     }
@@ -123,6 +150,18 @@ fn node_id(statics: &Statics) -> Result<NodeId, ConfigError> {
         }
         _ => Err(statics.invalid(&row::BROKER_ID, format!("differs from node.id, {node_id}"))),
     }
+}
+
+/// An idle follower would otherwise drop out of the ISR, or give up on each fetch.
+fn check_fetch_wait(statics: &Statics) -> Result<(), ConfigError> {
+    for limit in [&row::REPLICA_LAG_MS, &row::REPLICA_TIMEOUT_MS] {
+        let limit_ms: u64 = statics.get(limit);
+        if statics.get::<u64>(&row::REPLICA_WAIT_MS) > limit_ms {
+            let problem = format!("must not be above {}, {limit_ms}", limit.name);
+            return Err(statics.invalid(&row::REPLICA_WAIT_MS, problem));
+        }
+    }
+    Ok(())
 }
 
 fn log_dirs(statics: &Statics) -> Result<Vec<PathBuf>, ConfigError> {
@@ -158,49 +197,4 @@ fn folder(statics: &Statics, setting: &Setting, text: &str) -> Result<PathBuf, C
         return Ok(text.into());
     };
     Err(statics.invalid(setting, format!("{} is not a folder: {problem}", quote(text))))
-}
-
-/// A node that was meant to join a cluster must not start one of its own.
-fn check_runs_alone(statics: &mut Statics, node_id: NodeId) -> Result<(), ConfigError> {
-    const ALONE: &str = "a ringroad node runs alone";
-    if items(statics.text(&row::ROLES)).count() != 2 {
-        return Err(statics.invalid(&row::ROLES, format!("must be broker,controller: {ALONE}")));
-    }
-    for voter in items(statics.text(&row::QUORUM_VOTERS)) {
-        let parts = voter.split_once('@').filter(|(_, at)| listeners::parse_address(at).is_some());
-        let problem = match parts.and_then(|(id, _)| id.parse().ok()).map(NodeId) {
-            Some(id) if id == node_id => continue,
-            Some(id) => format!("lists node {id}, but this is node {node_id} and {ALONE}"),
-            None => format!("expected id@host:port, found {}", quote(voter)),
-        };
-        return Err(statics.invalid(&row::QUORUM_VOTERS, problem));
-    }
-    match distinct(items(statics.text(&row::QUORUM_BOOTSTRAP)))[..] {
-        [] => {}
-        [server] if is_own_address(statics, server)? => {}
-        // Only a name look-up could tell whether this is another machine.
-        [server] => {
-            let problem = format!("{} is taken to be this node, since {ALONE}", quote(server));
-            statics.warn(&row::QUORUM_BOOTSTRAP, problem);
-        }
-        _ => {
-            let problem = format!("lists several controllers, but {ALONE}");
-            return Err(statics.invalid(&row::QUORUM_BOOTSTRAP, problem));
-        }
-    }
-    if statics.get::<i16>(&row::REPLICATION_FACTOR) > 1 {
-        let problem = format!("creating a topic with this default will fail, since {ALONE}");
-        statics.warn(&row::REPLICATION_FACTOR, problem);
-    }
-    Ok(())
-}
-
-fn is_own_address(statics: &Statics, server: &str) -> Result<bool, ConfigError> {
-    let (host, _) = listeners::parse_address(server).ok_or_else(|| {
-        let problem = format!("expected host:port, found {}", quote(server));
-        statics.invalid(&row::QUORUM_BOOTSTRAP, problem)
-    })?;
-    let mut own = listeners::endpoints(statics, &row::LISTENERS)?;
-    own.extend(listeners::endpoints(statics, &row::ADVERTISED)?);
-    Ok(listeners::is_loopback(host) || own.iter().any(|own| own.host.eq_ignore_ascii_case(host)))
 }

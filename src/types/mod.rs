@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares: ids, offsets, epochs and names as distinct types.
 
+mod address;
 mod format;
 mod ids;
 mod numbers;
@@ -8,6 +9,7 @@ mod topic_name;
 #[cfg(test)]
 mod tests;
 
+pub use address::Address;
 pub use format::{Codec, Compression, TimestampType};
 pub use ids::{ClusterId, FolderId, Incarnation, PartitionId, TopicId};
 pub use numbers::{

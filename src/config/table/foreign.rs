@@ -5,7 +5,7 @@ use crate::config::kind::items;
 
 pub(super) const NO_COMPACTION: &str = "ringroad does not compact logs";
 pub(super) const NO_GROUPS: &str = "ringroad has no consumer or share groups";
-pub(super) const NO_REPLICATION: &str = "a node runs alone, without replication";
+pub(super) const NO_THROTTLES: &str = "ringroad does not throttle replication";
 pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
 
 /// Why, and which keys. A final `*` stands for any ending.
@@ -22,14 +22,16 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
         "add.partitions.to.txn.*", "transaction.*", "transactional.id.expiration.ms",
     ]),
     (NO_COMPACTION, &["log.cleaner.*"]),
-    (NO_REPLICATION, &[
-        "auto.leader.rebalance.enable", "broker.heartbeat.interval.ms", "broker.session.timeout.ms",
-        "controlled.shutdown.*", "controller.quorum.append.linger.ms",
-        "controller.quorum.auto.join.enable", "controller.quorum.election.*",
-        "controller.quorum.fetch.*", "controller.quorum.request.timeout.ms",
+    (NO_THROTTLES, &["follower.replication.*", "leader.replication.*", "replication.quota.*"]),
+    ("it tunes a part of Kafka's clustering that ringroad does in another way", &[
+        "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms",
+        "controller.quorum.append.linger.ms", "controller.quorum.auto.join.enable",
+        "controller.quorum.election.backoff.max.ms", "controller.quorum.fetch.max.bytes",
+        "controller.quorum.fetch.snapshot.max.bytes", "controller.quorum.request.timeout.ms",
         "controller.quorum.retry.backoff.ms", "controller.socket.timeout.ms",
-        "early.start.listeners", "follower.*", "initial.broker.registration.timeout.ms",
-        "inter.broker.listener.name", "leader.*", "num.replica.*", "replica.*", "replication.*",
+        "early.start.listeners", "follower.fetch.*", "initial.broker.registration.timeout.ms",
+        "leader.imbalance.per.broker.percentage", "num.replica.*", "replica.alter.log.dirs.*",
+        "replica.fetch.min.bytes", "replica.high.watermark.checkpoint.interval.ms",
         "request.timeout.ms", "security.inter.broker.protocol", "socket.connection.setup.*",
         "unclean.leader.election.interval.ms",
     ]),

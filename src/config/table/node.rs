@@ -3,6 +3,9 @@
 use super::{POSITIVE_INT_OR_NONE, int, int_between, long, setting, settings};
 use crate::config::kind::{Kind, Range};
 
+pub(in crate::config) const RACK_AWARE_SELECTOR: &str =
+    "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
 settings! {
     NODE_ID = setting("node.id", int(0))
         .default("1").in_kafka("required")
@@ -11,16 +14,66 @@ settings! {
         .default("-1")
         .means("An older name for node.id. -1 leaves it unset.");
     RACK = setting("broker.rack", Kind::Text)
-        .means("The rack that clients are told this node is in.");
+        .means("The rack that this node is in. A partition's replicas are spread over racks.");
     ROLES = setting("process.roles", Kind::SomeOf(&["broker", "controller"]))
         .default("broker,controller").in_kafka("required")
-        .means("Must name both roles, since a node runs alone.");
+        .means("A broker holds partitions and serves clients. A controller keeps the metadata.");
     QUORUM_VOTERS = setting("controller.quorum.voters", Kind::List)
         .default("")
-        .means("The controllers, as id@host:port. May name only this node.");
+        .means("The controllers, as id@host:port. With neither this nor the next setting, the \
+            node runs alone.");
     QUORUM_BOOTSTRAP = setting("controller.quorum.bootstrap.servers", Kind::List)
         .default("")
-        .means("The controllers, as host:port. May name only this node.");
+        .means("The controllers, as host:port.");
+    HEARTBEAT_MS = setting("broker.heartbeat.interval.ms", int(1))
+        .default("250").in_kafka("2000")
+        .means("The longest time between a node's heartbeats to each controller.");
+    SESSION_TIMEOUT_MS = setting("broker.session.timeout.ms", int(1))
+        .default("3000").in_kafka("9000")
+        .means("A controller fences a broker that is silent for this long. One whose process has \
+            ended is fenced at once.");
+    CONTROLLER_TIMEOUT_MS = setting("controller.quorum.fetch.timeout.ms", int(1))
+        .default("2000")
+        .means("An active controller that is silent for this long is replaced. One whose process \
+            has ended is replaced at once.");
+    ELECTION_TIMEOUT_MS = setting("controller.quorum.election.timeout.ms", int(1))
+        .default("1000")
+        .means("How long an election of the active controller may take before another begins.");
+    REBALANCE = setting("auto.leader.rebalance.enable", Kind::Boolean)
+        .default("true")
+        .means("Whether preferred replicas that are in sync get their leaderships back.");
+    REBALANCE_SECONDS = setting("leader.imbalance.check.interval.seconds", int(1))
+        .default("300")
+        .means("How often they do.");
+    CONTROLLED_SHUTDOWN = setting("controlled.shutdown.enable", Kind::Boolean)
+        .default("true")
+        .means("Whether a broker that is told to stop first hands its leaderships over.");
+
+    REPLICA_LAG_MS = setting("replica.lag.time.max.ms", int(1))
+        .default("30000")
+        .means("A follower that has not caught up for this long leaves the ISR.");
+    REPLICA_WAIT_MS = setting("replica.fetch.wait.max.ms", int(0))
+        .default("500")
+        .means("How long a leader may hold a follower's fetch while it has no new records.");
+    REPLICA_FETCH_BYTES = setting("replica.fetch.max.bytes", int(0))
+        .default("1048576")
+        .means("The bytes of one partition in a follower's fetch. A larger first batch still \
+            comes whole.");
+    REPLICA_RESPONSE_BYTES = setting("replica.fetch.response.max.bytes", int(0))
+        .default("10485760")
+        .means("The bytes of all partitions in a follower's fetch.");
+    REPLICA_BACKOFF_MS = setting("replica.fetch.backoff.ms", int(0))
+        .default("1000")
+        .means("The longest that a follower waits after a fetch has failed.");
+    REPLICA_TIMEOUT_MS = setting("replica.socket.timeout.ms", int(1))
+        .default("30000")
+        .means("A follower connects again if its leader does not answer for this long.");
+    REPLICA_BUFFER_BYTES = setting("replica.socket.receive.buffer.bytes", POSITIVE_INT_OR_NONE)
+        .default("-1").in_kafka("65536")
+        .means("SO_RCVBUF of a follower's connections. With -1 the kernel sizes it to the traffic.");
+    REPLICA_SELECTOR = setting("replica.selector.class", Kind::OneOf(&[RACK_AWARE_SELECTOR]))
+        .means("Sends a consumer that sets client.rack to an in-sync replica in that rack. \
+            Without it, consumers read from the leader.");
 
     LISTENERS = setting("listeners", Kind::List)
         .default("PLAINTEXT://127.0.0.1:9092").in_kafka("PLAINTEXT://:9092")
@@ -31,10 +84,13 @@ settings! {
             that is left out gives its own, with the machine's host name for every interface.");
     PROTOCOL_MAP = setting("listener.security.protocol.map", Kind::Text)
         .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
-        .means("Each listener's protocol, as NAME:PROTOCOL. Client listeners must be PLAINTEXT.");
+        .means("Each listener's protocol, as NAME:PROTOCOL. Those in use must be PLAINTEXT.");
     CONTROLLER_LISTENERS = setting("controller.listener.names", Kind::List)
         .default("CONTROLLER").in_kafka("required")
-        .means("The listeners that are meant for other nodes. They are not opened.");
+        .means("The listeners that are not for clients. A controller in a cluster opens the first.");
+    INTER_BROKER = setting("inter.broker.listener.name", Kind::Text)
+        .means("The listener through which followers fetch. Without it PLAINTEXT, or else the \
+            first one for clients.");
     SEND_BUFFER_BYTES = setting("socket.send.buffer.bytes", POSITIVE_INT_OR_NONE)
         .default("102400")
         .means("Each connection's SO_SNDBUF. With -1 the kernel sizes it to the traffic.");
@@ -75,8 +131,7 @@ settings! {
         .means("The partitions of a new topic that does not state its own count.");
     REPLICATION_FACTOR = setting("default.replication.factor", int_between(1, i16::MAX as i64))
         .default("1")
-        .means("The replicas of a new topic that does not state its own count. One node can hold \
-            only one.");
+        .means("The replicas of a new topic that does not state its own count.");
     AUTO_CREATE_TOPICS = setting("auto.create.topics.enable", Kind::Boolean)
         .default("true")
         .means("Whether a client may create a topic by asking for its metadata.");

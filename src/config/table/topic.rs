@@ -1,6 +1,6 @@
 //! Every topic setting of Kafka 4.4, with its default and range.
 
-use super::foreign::{NO_COMPACTION, NO_GROUPS, NO_REPLICATION, NO_TIERS};
+use super::foreign::{NO_COMPACTION, NO_GROUPS, NO_THROTTLES, NO_TIERS};
 use super::{Fallback, POSITIVE_INT_OR_NONE, int, int_between, long, setting, settings};
 use crate::config::kind::{Kind, Range};
 
@@ -121,17 +121,17 @@ settings! {
         .means("How long a record may wait for compaction.").inert(NO_COMPACTION);
     MIN_INSYNC_REPLICAS = setting("min.insync.replicas", int(1))
         .default("1").or_else(&[key("min.insync.replicas")])
-        .means("The in-sync replicas that a write with acks=all needs.")
-        .inert("as in Kafka it is capped at the partition's replicas, and one node holds one");
+        .means("The in-sync replicas that a write with acks=all needs. As in Kafka, it is \
+            capped at the partition's replicas.");
     UNCLEAN_ELECTION = setting("unclean.leader.election.enable", Kind::Boolean)
         .default("false").or_else(&[key("unclean.leader.election.enable")])
-        .means("Whether a replica that is not in sync may lead.").inert(NO_REPLICATION);
+        .means("Whether a replica that is not in sync may lead.");
     LEADER_THROTTLED = setting("leader.replication.throttled.replicas", Kind::Replicas)
         .default("")
-        .means("The replicas whose sending is throttled.").inert(NO_REPLICATION);
+        .means("The replicas whose sending is throttled.").inert(NO_THROTTLES);
     FOLLOWER_THROTTLED = setting("follower.replication.throttled.replicas", Kind::Replicas)
         .default("")
-        .means("The replicas whose fetching is throttled.").inert(NO_REPLICATION);
+        .means("The replicas whose fetching is throttled.").inert(NO_THROTTLES);
     LOCAL_RETENTION_MS = setting("local.retention.ms", long(-2))
         .default("-2").or_else(&[key("log.local.retention.ms")])
         .means("How long segments stay local once they are also remote.").inert(NO_TIERS);

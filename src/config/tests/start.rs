@@ -70,6 +70,20 @@ fn each_setting_reaches_its_own_field() {
         "max.request.partition.size.limit=16",
         "ringroad.partitions.max=17",
         "ringroad.batch.decompressed.max.bytes=18",
+        "replica.lag.time.max.ms=19",
+        "replica.fetch.wait.max.ms=20",
+        "replica.fetch.max.bytes=21",
+        "replica.fetch.response.max.bytes=22",
+        "replica.fetch.backoff.ms=23",
+        "replica.socket.timeout.ms=24",
+        "replica.socket.receive.buffer.bytes=25",
+        "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
+        "broker.heartbeat.interval.ms=26",
+        "broker.session.timeout.ms=27",
+        "controller.quorum.fetch.timeout.ms=28",
+        "controller.quorum.election.timeout.ms=29",
+        "leader.imbalance.check.interval.seconds=30",
+        "controlled.shutdown.enable=false",
     ]);
     let expected = NodeConfig {
         node_id: NodeId(7),
@@ -96,6 +110,27 @@ fn each_setting_reaches_its_own_field() {
         describe_partitions_max: 16,
         partitions_max: 17,
         batch_decompressed_bytes_max: 18,
+        inter_broker_listener: "PLAINTEXT".into(),
+        replica_lag_max: Duration::from_millis(19),
+        replica_fetch_wait_max: Duration::from_millis(20),
+        replica_fetch_bytes_max: 21,
+        replica_fetch_response_bytes_max: 22,
+        replica_fetch_backoff: Duration::from_millis(23),
+        replica_socket_timeout: Duration::from_millis(24),
+        replica_socket_receive_buffer_bytes: Some(25),
+        reads_from_rack: true,
+        cluster: ClusterConfig {
+            roles: Roles::Both,
+            controllers: Vec::new(),
+            listener_name: "CONTROLLER".into(),
+            listener: None,
+            heartbeat_interval: Duration::from_millis(26),
+            session_timeout: Duration::from_millis(27),
+            controller_timeout: Duration::from_millis(28),
+            election_timeout: Duration::from_millis(29),
+            rebalance_interval: Some(Duration::from_secs(30)),
+            controlled_shutdown: false,
+        },
         statics: config.statics.clone(),
     };
     assert_eq!(config, expected);
@@ -157,16 +192,44 @@ fn protection_that_cannot_be_given_stops_the_start() {
 }
 
 #[test]
-fn a_member_of_a_larger_cluster_does_not_start_alone() {
-    check_refused(&["process.roles=broker"], "must be broker,controller");
-    check_refused(&["process.roles=broker,broker"], "must be broker,controller");
-    check_refused(&["controller.quorum.voters=1@a:1,2@b:1"], "lists node 2, but this is node 1");
-    check_refused(&["controller.quorum.voters=a:1"], "expected id@host:port");
-    check_refused(&["controller.quorum.bootstrap.servers=a:1,b:1"], "several controllers");
-    check_warns(&["controller.quorum.bootstrap.servers=a:1"], "is taken to be this node");
+fn a_node_with_one_role_does_not_start_alone() {
+    check_refused(&["process.roles=broker"], "needs the controllers of its cluster");
+    check_refused(&["process.roles=controller,controller"], "needs the controllers");
+    check_refused(&["process.roles="], "names no role");
     check_warns(&["default.replication.factor=3"], "will fail");
-    let own = ["controller.quorum.bootstrap.servers=a:2", "listeners=PLAINTEXT://a:1"];
-    assert_eq!(try_start(&own).unwrap().warnings, [""; 0]);
+}
+
+const BOTH_LISTENERS: &str = "listeners=PLAINTEXT://a:1,CONTROLLER://:2";
+const VOTERS: &str = "controller.quorum.voters=1@a:2, 2@[::1]:3,1@A:2";
+
+#[test]
+fn only_a_controller_in_a_cluster_has_a_controller_listener() {
+    assert_eq!(start(&[BOTH_LISTENERS]).cluster.listener, None);
+    let cluster = start(&[BOTH_LISTENERS, VOTERS, "advertised.listeners=CONTROLLER://b:4"]).cluster;
+    assert_eq!(cluster.listener, Some(listener("CONTROLLER", ("", 2), ("b", 4))));
+    let listed = cluster.controllers.iter().map(|it| format!("{}@{}", it.id.unwrap(), it.address));
+    assert!(listed.eq(["1@a:2", "2@[::1]:3"]));
+    assert_eq!(start(&[VOTERS, "node.id=3", "process.roles=broker"]).cluster.listener, None);
+    let controller = start(&[VOTERS, "listeners=CONTROLLER://:2", "process.roles=controller"]);
+    assert_eq!(controller.listeners, []);
+}
+
+#[test]
+fn cluster_settings_that_cannot_work_are_refused() {
+    let check = |setting, expected| check_refused(&[BOTH_LISTENERS, VOTERS, setting], expected);
+    check("controller.quorum.voters=a:1", "expected id@host:port");
+    check("controller.quorum.voters=1@a:1,1@b:1", "comes again");
+    check("controller.quorum.voters=1@a:1,2@a:1", "comes again");
+    check("controller.quorum.bootstrap.servers=:1", "expected host:port");
+    check("process.roles=broker", "lists this node");
+    check("process.roles=controller", "PLAINTEXT is for clients");
+    check("listeners=PLAINTEXT://:1", "add one such as CONTROLLER://");
+    check("listeners=PLAINTEXT://:1,CONTROLLER://:1", "both use port 1");
+    check("listener.security.protocol.map=CONTROLLER:SSL", "CONTROLLER uses SSL");
+    check("inter.broker.listener.name=controller", "not among the listeners for clients");
+    check("broker.heartbeat.interval.ms=3000", "below broker.session.timeout.ms");
+    check("replica.lag.time.max.ms=499", "not be above replica.lag.time.max.ms");
+    check("replica.selector.class=my.Selector", "RackAwareReplicaSelector");
 }
 
 #[test]
