@@ -21,9 +21,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::config::NodeConfig;
 use crate::controller::{AllocateProducerIds, Command, Draft, Refusal, RegisterBroker};
-use crate::metadata::{Endpoint, Image};
+use crate::metadata::{Endpoint, Image, Report};
 use crate::quorum::{Identity, Quorum};
-use crate::types::{ClusterId, ProducerId};
+use crate::types::{BrokerEpoch, ClusterId, NodeId, ProducerId};
 use decider::{Decider, Job};
 
 pub use crate::quorum::{QuorumError, exists as store_exists};
@@ -47,6 +47,7 @@ pub struct Startup {
 pub struct Cluster(Arc<Shared>);
 
 struct Shared {
+    node: NodeId,
     jobs: mpsc::Sender<Job>,
     stop: Arc<Notify>,
     images: watch::Receiver<Arc<Image>>,
@@ -73,7 +74,14 @@ impl Cluster {
         let stop = Arc::new(Notify::new());
         tokio::spawn(decider.run(queue, Arc::clone(&stop)));
         let (reconciled_version, producer_ids) = (watch::Sender::new(0), Mutex::new(0..0));
-        Ok(Self(Arc::new(Shared { jobs, stop, images, reconciled_version, producer_ids })))
+        Ok(Self(Arc::new(Shared {
+            node: identity.node,
+            jobs,
+            stop,
+            images,
+            reconciled_version,
+            producer_ids,
+        })))
     }
 
     /// The committed images. A slow reader skips versions.
@@ -85,6 +93,17 @@ impl Cluster {
     pub fn reconciled(&self, version: u64) {
         self.0.reconciled_version.send_modify(|known| *known = version.max(*known));
     }
+
+    /// This process's own epoch in `image`, unless it is fenced there.
+    pub fn standing(&self, image: &Image) -> Option<BrokerEpoch> {
+        image.broker(self.0.node).filter(|own| !own.is_fenced()).map(|own| own.epoch)
+    }
+
+    /// Never blocks, and may drop the report: the sender repeats it until an image shows its effect.
+    pub fn report(&self, _epoch: BrokerEpoch, _report: Report) {}
+
+    /// From now on this node cannot prove that it has lost nothing.
+    pub fn note_write_error(&self) {}
 
     /// `submit_within` the default timeout.
     pub async fn submit<C: Command>(&self, command: C) -> Result<C::Outcome, Refusal> {

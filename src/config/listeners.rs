@@ -34,7 +34,10 @@ struct Endpoint {
     port: u16,
 }
 
-pub(super) fn client_listeners(statics: &mut Statics, roles: Roles) -> Result<Vec<Listener>, ConfigError> {
+pub(super) fn client_listeners(
+    statics: &mut Statics,
+    roles: Roles,
+) -> Result<Vec<Listener>, ConfigError> {
     let controllers = statics.text(&CONTROLLER_LISTENERS).to_ascii_uppercase();
     let for_clients = |setting| {
         let mut endpoints = endpoints(statics, setting)?;
