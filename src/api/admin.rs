@@ -33,6 +33,19 @@ pub(super) fn refuse_repeats<K: Clone + Eq + Hash, P>(
     distinct
 }
 
+/// Submits a command within a request's timeout.
+pub(super) async fn submit<C: Command>(
+    context: &Context,
+    timeout_ms: i32,
+    command: C,
+) -> Result<C::Outcome, Refusal> {
+    match u64::try_from(timeout_ms) {
+        Ok(ms @ 1..) => context.cluster.submit_within(command, Duration::from_millis(ms)).await,
+        // The protocol once gave this the meaning "do not wait". Kafka now times it out unseen.
+        _ => context.cluster.submit(command).await,
+    }
+}
+
 /// Submits the parts that are not yet refused as one command, and gives every part its result.
 pub(super) async fn submit_parts<K, P, T, C>(
     context: &Context,
@@ -48,12 +61,7 @@ where
     let parts: Vec<_> =
         parts.into_iter().map(|(key, part)| (key, part.map(|part| accepted.push(part)))).collect();
     let count = accepted.len();
-    let command = command(accepted);
-    let outcome = match u64::try_from(timeout_ms) {
-        Ok(ms @ 1..) => context.cluster.submit_within(command, Duration::from_millis(ms)).await,
-        // The protocol once gave this the meaning "do not wait". Kafka now times it out unseen.
-        _ => context.cluster.submit(command).await,
-    };
+    let outcome = submit(context, timeout_ms, command(accepted)).await;
     let mut results = outcome.unwrap_or_else(|refusal| vec![Err(refusal); count]).into_iter();
     let mut next_result = |()| results.next().expect("a command answers each of its parts");
     parts.into_iter().map(|(key, part)| (key, part.and_then(&mut next_result))).collect()

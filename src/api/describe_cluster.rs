@@ -5,7 +5,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::Context;
-use super::description::{CLUSTER_OPERATIONS, controller_id, reachable_brokers, text};
+use super::description::{CLUSTER_OPERATIONS, controller_id, listening_brokers, text};
 
 // The kinds of endpoint that a client may believe it has reached.
 const BROKER: i8 = 1;
@@ -20,16 +20,19 @@ pub async fn handle(
         return refuse(request.endpoint_type);
     }
     let image = context.image();
-    let brokers = reachable_brokers(context, &image).map(|(broker, endpoint)| {
-        DescribeClusterBroker::default()
-            .with_broker_id(BrokerId(broker.id.0))
-            .with_host(text(&endpoint.host))
-            .with_port(endpoint.port.into())
-            .with_rack(broker.rack.as_ref().map(text))
-    });
+    let brokers = listening_brokers(context, &image)
+        .filter(|(broker, _)| request.include_fenced_brokers || !broker.is_fenced())
+        .map(|(broker, endpoint)| {
+            DescribeClusterBroker::default()
+                .with_broker_id(BrokerId(broker.id.0))
+                .with_host(text(&endpoint.host))
+                .with_port(endpoint.port.into())
+                .with_rack(broker.rack.as_ref().map(text))
+                .with_is_fenced(broker.is_fenced())
+        });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(text(context.cluster_id))
-        .with_controller_id(controller_id(context))
+        .with_controller_id(controller_id(context, &image))
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;

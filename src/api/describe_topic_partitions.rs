@@ -13,7 +13,9 @@ use kafka_protocol::messages::{
 };
 
 use super::Context;
-use super::description::{TOPIC_OPERATIONS, broker_ids, leadership, missing, text, topic_name};
+use super::description::{
+    TOPIC_OPERATIONS, broker_ids, leader_id, missing, offline_replicas, text, topic_name,
+};
 use crate::metadata::{Image, Topic};
 
 pub async fn handle(
@@ -33,13 +35,20 @@ pub async fn handle(
     let limit = limit.min(context.config.describe_partitions_max).max(1);
     let image = context.image();
     if names.is_empty() {
-        page(&image, image.topics_from(start.0).map(|topic| topic.name.as_str()), start, limit)
+        page(
+            context,
+            &image,
+            image.topics_from(start.0).map(|topic| topic.name.as_str()),
+            start,
+            limit,
+        )
     } else {
-        page(&image, names.range(start.0..).copied(), start, limit)
+        page(context, &image, names.range(start.0..).copied(), start, limit)
     }
 }
 
 fn page<'a>(
+    context: &Context,
     image: &Image,
     names: impl Iterator<Item = &'a str>,
     (start_name, start_index): (&str, usize),
@@ -62,7 +71,7 @@ fn page<'a>(
         let count = topic.partitions.len();
         let first = if name == start_name { start_index.min(count) } else { 0 };
         let end = count.min(first + room);
-        response.topics.push(describe(topic, first..end));
+        response.topics.push(describe(context, image, topic, first..end));
         if end < count {
             return response.with_next_cursor(Some(cursor(name, end)));
         }
@@ -71,18 +80,19 @@ fn page<'a>(
     response
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> TopicReply {
+fn describe(context: &Context, image: &Image, topic: &Topic, indexes: Range<usize>) -> TopicReply {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index];
         PartitionReply::default()
             .with_partition_index(index as i32)
             // Unlike Metadata, this reports a partition without a leader as no error.
-            .with_leader_id(leadership(partition).1)
+            .with_leader_id(leader_id(context, image, partition))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+            .with_last_known_elr(Some(broker_ids(partition.suspects.iter().map(|it| &it.node))))
+            .with_offline_replicas(offline_replicas(context, image, partition))
     });
     TopicReply::default()
         .with_name(Some(topic_name(&topic.name)))

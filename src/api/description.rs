@@ -25,25 +25,42 @@ const COMMON: i32 = CREATE | ALTER | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CONFIGS
 pub(super) const TOPIC_OPERATIONS: i32 = COMMON | READ | WRITE | DELETE;
 pub(super) const CLUSTER_OPERATIONS: i32 = COMMON | CLUSTER_ACTION | IDEMPOTENT_WRITE;
 
-/// The brokers that this connection's client can reach, with their addresses for it.
-pub(super) fn reachable_brokers<'a>(
+/// The brokers that have this connection's listener, fenced or not, with their addresses on it.
+pub(super) fn listening_brokers<'a>(
     context: &'a Context,
     image: &'a Image,
 ) -> impl Iterator<Item = (&'a Broker, &'a Endpoint)> {
     image.brokers().filter_map(|broker| Some((broker, broker.endpoint(&context.listener)?)))
 }
 
-/// Where clients are to send admin requests, which any broker takes.
-pub(super) fn controller_id(context: &Context) -> BrokerId {
-    BrokerId(context.config.node_id.0)
+/// Whether this connection's client can use that broker.
+pub(super) fn is_reachable(context: &Context, image: &Image, node: NodeId) -> bool {
+    let broker = image.broker(node).filter(|broker| !broker.is_fenced());
+    broker.is_some_and(|broker| broker.endpoint(&context.listener).is_some())
 }
 
-/// A partition's error code and leader.
-pub(super) fn leadership(partition: &Partition) -> (i16, BrokerId) {
-    match partition.leader {
-        Some(leader) => (0, BrokerId(leader.0)),
-        None => (ResponseError::LeaderNotAvailable.code(), BrokerId(-1)),
-    }
+/// Where clients are to send admin requests. Any broker forwards them, so like Kafka's brokers we
+/// name one at random, though not one that is about to go.
+pub(super) fn controller_id(context: &Context, image: &Image) -> BrokerId {
+    let active = listening_brokers(context, image).filter(|(broker, _)| broker.is_active());
+    let ids: Vec<_> = active.map(|(broker, _)| broker.id.0).collect();
+    BrokerId(fastrand::choice(ids).unwrap_or(-1))
+}
+
+/// The leader, or -1 if there is none that this connection's client can use.
+pub(super) fn leader_id(context: &Context, image: &Image, partition: &Partition) -> BrokerId {
+    let leader = partition.leader.filter(|&node| is_reachable(context, image, node));
+    BrokerId(leader.map_or(-1, |node| node.0))
+}
+
+pub(super) fn offline_replicas(
+    context: &Context,
+    image: &Image,
+    partition: &Partition,
+) -> Vec<BrokerId> {
+    let is_offline =
+        |node: &&NodeId| partition.failed.contains(node) || !is_reachable(context, image, **node);
+    broker_ids(partition.replicas.iter().filter(is_offline))
 }
 
 /// The error code for a name that no topic has, and whether the name is an internal topic's.
@@ -54,8 +71,8 @@ pub(super) fn missing(name: &str) -> (i16, bool) {
     }
 }
 
-pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
-    nodes.iter().map(|node| BrokerId(node.0)).collect()
+pub(super) fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
 }
 
 pub(super) fn text(text: impl ToString) -> StrBytes {

@@ -13,15 +13,16 @@ use uuid::Uuid;
 
 use super::Context;
 use super::description::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, controller_id, leadership, missing,
-    reachable_brokers, text, topic_name,
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, controller_id, is_reachable, leader_id,
+    listening_brokers, missing, offline_replicas, text, topic_name,
 };
 use crate::controller::{CreateTopics, Mode, NewTopic, PARTITIONS_PER_COMMAND_MAX};
-use crate::metadata::{Image, Topic};
-use crate::types::{self, TopicId};
+use crate::metadata::{Image, Partition, Topic};
+use crate::types::{self, NodeId, TopicId};
 
 /// Earlier versions have the field for an id, and may not use it.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
+const FIRST_VERSION_WITH_LISTENER_ERROR: i16 = 6;
 /// A topic that takes longer is reported as unknown, and clients ask again.
 const AUTO_CREATE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -53,8 +54,8 @@ pub async fn handle(context: &Context, request: MetadataRequest, version: i16) -
     let mut response = MetadataResponse::default()
         .with_brokers(brokers(context, &image))
         .with_cluster_id(Some(text(context.cluster_id)))
-        .with_controller_id(controller_id(context))
-        .with_topics(topics(&image, asked));
+        .with_controller_id(controller_id(context, &image))
+        .with_topics(topics(context, &image, asked, version));
     // Decoding leaves these flags unset in the versions whose replies lack the fields.
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -123,7 +124,8 @@ async fn auto_create(context: &Context, names: &[TopicName]) {
 }
 
 fn brokers(context: &Context, image: &Image) -> Vec<MetadataResponseBroker> {
-    let described = reachable_brokers(context, image).map(|(broker, endpoint)| {
+    let live = listening_brokers(context, image).filter(|(broker, _)| !broker.is_fenced());
+    let described = live.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id.0))
             .with_host(text(&endpoint.host))
@@ -133,7 +135,13 @@ fn brokers(context: &Context, image: &Image) -> Vec<MetadataResponseBroker> {
     described.collect()
 }
 
-fn topics(image: &Image, asked: Asked) -> Vec<MetadataResponseTopic> {
+fn topics(
+    context: &Context,
+    image: &Image,
+    asked: Asked,
+    version: i16,
+) -> Vec<MetadataResponseTopic> {
+    let describe = |topic: &Topic| describe(context, image, topic, version);
     let by_name = |name: TopicName| match image.topic(&name) {
         Some(topic) => describe(topic),
         None => {
@@ -158,20 +166,45 @@ fn topics(image: &Image, asked: Asked) -> Vec<MetadataResponseTopic> {
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(
+    context: &Context,
+    image: &Image,
+    topic: &Topic,
+    version: i16,
+) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
-        let (error_code, leader) = leadership(partition);
-        MetadataResponsePartition::default()
-            .with_error_code(error_code)
-            .with_partition_index(index)
-            .with_leader_id(leader)
-            .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(broker_ids(&partition.replicas))
-            .with_isr_nodes(broker_ids(&partition.isr))
+        describe_partition(context, image, partition, version).with_partition_index(index)
     });
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())
+}
+
+fn describe_partition(
+    context: &Context,
+    image: &Image,
+    partition: &Partition,
+    version: i16,
+) -> MetadataResponsePartition {
+    // Clients of version 0 look every replica up among the brokers, so it lists only those there.
+    let is_listed = |node: &&NodeId| version > 0 || is_reachable(context, image, **node);
+    let replicas = broker_ids(partition.replicas.iter().filter(is_listed));
+    let leader = leader_id(context, image, partition);
+    let error_code = match (partition.leader, leader.0) {
+        (Some(_), -1) if version >= FIRST_VERSION_WITH_LISTENER_ERROR => {
+            ResponseError::ListenerNotFound.code()
+        }
+        (_, -1) => ResponseError::LeaderNotAvailable.code(),
+        _ if replicas.len() < partition.replicas.len() => ResponseError::ReplicaNotAvailable.code(),
+        _ => 0,
+    };
+    MetadataResponsePartition::default()
+        .with_error_code(error_code)
+        .with_leader_id(leader)
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(replicas)
+        .with_isr_nodes(broker_ids(partition.isr.iter().filter(is_listed)))
+        .with_offline_replicas(offline_replicas(context, image, partition))
 }

@@ -16,6 +16,7 @@ mod describe_configs;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod description;
+mod elect_leaders;
 mod fetch;
 mod fetch_session;
 mod init_producer_id;
@@ -123,6 +124,7 @@ static HANDLERS: &[Handler] = &[
     handler!(AlterConfigsRequest, alter_configs::handle),
     handler!(DescribeLogDirsRequest, describe_log_dirs::handle),
     handler!(CreatePartitionsRequest, create_partitions::handle),
+    handler!(ElectLeadersRequest, elect_leaders::handle),
     handler!(IncrementalAlterConfigsRequest, alter_configs::handle_incremental),
     handler!(DescribeClusterRequest, describe_cluster::handle),
     handler!(DescribeTopicPartitionsRequest, describe_topic_partitions::handle),

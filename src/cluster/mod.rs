@@ -23,7 +23,7 @@ use crate::config::NodeConfig;
 use crate::controller::{AllocateProducerIds, Command, Draft, Refusal, RegisterBroker};
 use crate::metadata::{Endpoint, Image, Report};
 use crate::quorum::{Identity, Quorum};
-use crate::types::{BrokerEpoch, ClusterId, NodeId, ProducerId};
+use crate::types::{BrokerEpoch, ClusterId, Incarnation, NodeId, ProducerId};
 use decider::{Decider, Job};
 
 pub use crate::quorum::{QuorumError, exists as store_exists};
@@ -61,12 +61,17 @@ impl Cluster {
     pub async fn start(startup: Startup) -> Result<Self, QuorumError> {
         let Startup { config, cluster_id, store_dir, endpoints } = startup;
         let identity = Identity { cluster: cluster_id, node: config.node_id };
-        let registration =
-            RegisterBroker { id: config.node_id, rack: config.rack.clone(), endpoints };
+        let registration = RegisterBroker {
+            id: config.node_id,
+            incarnation: Incarnation::random(),
+            intact_at: None,
+            rack: config.rack.clone(),
+            endpoints,
+        };
         let quorum = Quorum::start(identity, store_dir).await?;
         let images = quorum.images();
         let mut decider = Decider { config, quorum };
-        if let Err(error) = decider.commit(|draft| registration.decide(draft)).await {
+        if let Err(error) = decider.commit(|draft| _ = registration.decide(draft)).await {
             decider.quorum.shutdown().await;
             return Err(error);
         }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::error::InvalidSetting;
 use super::kind::{Kind, ValueType, distinct, items};
 use super::layers::{Layers, Overrides, Stack};
@@ -15,7 +17,7 @@ pub enum Scope {
     Broker,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Alteration {
     /// AlterConfigs: whatever is left out goes back to its default.
     Replace(Overrides),
@@ -23,7 +25,7 @@ pub enum Alteration {
     Edit(BTreeMap<String, Edit>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
     Set(String),
     Delete,

@@ -28,4 +28,4 @@ pub use kind::ValueType;
 pub use layers::{Layers, Overrides, Source};
 pub use listeners::Listener;
 pub use node::{Loaded, NodeConfig, load};
-pub use topic::{Cleanup, TopicConfig};
+pub use topic::{Cleanup, ElectionConfig, TopicConfig};

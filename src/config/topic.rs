@@ -35,7 +35,22 @@ pub struct Cleanup {
     pub compact: bool,
 }
 
+/// The settings of a topic that the controller acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ElectionConfig {
+    pub min_insync_replicas: usize,
+    pub unclean: bool,
+}
+
 impl NodeConfig {
+    pub fn election_config(&self, layers: Layers) -> ElectionConfig {
+        let stack = Stack { layers, statics: &self.statics };
+        ElectionConfig {
+            min_insync_replicas: stack.get(&row::MIN_INSYNC_REPLICAS),
+            unclean: stack.get(&row::UNCLEAN_ELECTION),
+        }
+    }
+
     pub fn topic_config(&self, layers: Layers) -> TopicConfig {
         TopicConfig::new(Stack { layers, statics: &self.statics })
     }

@@ -3,36 +3,46 @@
 //! Pure: a command brings its own random values. The checks, their order and their error codes are
 //! Kafka's. One bad part of a command is refused alone, and leaves no record.
 
+mod assignment;
 mod brokers;
+mod elections;
+mod leaders;
 mod partitions;
 mod placement;
 mod refusal;
+mod reports;
+mod revise;
 mod settings;
 mod topics;
 
 #[cfg(test)]
 mod tests;
 
-use crate::config::NodeConfig;
-use crate::metadata::{Change, Image, Record};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-pub use brokers::{AllocateProducerIds, RegisterBroker};
+use crate::config::{ElectionConfig, Layers, NodeConfig};
+use crate::metadata::{Change, Image, Record, Settings};
+
+pub use brokers::{AllocateProducerIds, FenceBroker, RegisterBroker, StopBroker};
+pub use leaders::{ElectLeaders, Election, RebalanceLeaders, TopicElections};
 pub use partitions::{CreatePartitions, NewPartitions};
 pub use refusal::Refusal;
+pub use reports::ApplyReports;
 pub use settings::{AlterSettings, Resource};
 pub use topics::{CreateTopics, DeleteTopics, Doomed, NewTopic};
 
 /// The most partitions that one command may make, as in Kafka. It bounds a log entry's size.
 pub const PARTITIONS_PER_COMMAND_MAX: usize = 10_000;
 
-pub trait Command: Send + 'static {
+pub trait Command: Serialize + DeserializeOwned + Send + 'static {
     /// What to tell the sender, provided that the records are committed.
-    type Outcome: Send + 'static;
+    type Outcome: Serialize + DeserializeOwned + Send + 'static;
 
     fn decide(self, draft: &mut Draft) -> Self::Outcome;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Apply,
     /// The same outcome, and no change.
@@ -67,6 +77,14 @@ impl<'a> Draft<'a> {
     fn push(&mut self, record: Record) {
         self.image.replay(&record).expect("a record is decided on the image that it follows");
         self.records.push(record);
+    }
+
+    /// What a topic with these settings of its own goes by. As in Kafka, the defaults are those of
+    /// the node that decides.
+    fn election_config(&self, topic: &Settings) -> ElectionConfig {
+        let cluster = self.image.cluster_settings();
+        let broker = self.image.broker_settings(self.config.node_id);
+        self.config.election_config(Layers { cluster, broker, topic })
     }
 
     /// Decides each part in turn, knowing what the parts before it did.

@@ -1,17 +1,21 @@
 //! Adding partitions to topics.
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
-use super::placement::{assign, bad_assignment, check_command_size, check_room, place};
+use super::assignment::{assign, bad_assignment, check_command_size, check_room, new_partitions};
+use super::placement::place;
 use super::{Command, Draft, Mode, Refusal};
 use crate::metadata::{Image, Record};
 use crate::types::NodeId;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreatePartitions {
     pub topics: Vec<NewPartitions>,
     pub mode: Mode,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewPartitions {
     pub topic: String,
     /// How many partitions the topic is to have in all.
@@ -54,8 +58,8 @@ fn grow(draft: &mut Draft, new: NewPartitions) -> Result<(), Refusal> {
     }
     check_room(draft, added)?;
     let replica_count = topic.partitions[0].replicas.len();
-    let partitions = match new.assignments {
-        None => place(image, existing..existing + added, replica_count)?,
+    let assignments = match new.assignments {
+        None => place(image, topic.id, &topic.partitions, added, replica_count)?,
         Some(assignments) if assignments.len() == added => assignments
             .into_iter()
             .map(|replicas| assign(image, replicas, replica_count))
@@ -67,6 +71,7 @@ fn grow(draft: &mut Draft, new: NewPartitions) -> Result<(), Refusal> {
             )));
         }
     };
+    let partitions = new_partitions(draft, &topic.settings, assignments);
     draft.push(Record::PartitionsAdded { topic: topic.id, partitions });
     Ok(())
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
 use super::{Command, Draft, Mode, Refusal};
 use crate::config::{Alteration, Scope};
@@ -13,7 +14,7 @@ use crate::types::NodeId;
 /// The longest string that every version of DescribeConfigs can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     Broker(NodeId),
@@ -21,6 +22,7 @@ pub enum Resource {
     Cluster,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AlterSettings {
     pub alterations: BTreeMap<Resource, Alteration>,
     pub mode: Mode,
@@ -31,10 +33,16 @@ impl Command for AlterSettings {
     type Outcome = BTreeMap<Resource, Result<(), Refusal>>;
 
     fn decide(self, draft: &mut Draft) -> Self::Outcome {
-        draft.decide_each(self.mode, self.alterations, |draft, (resource, alteration)| {
-            let result = alter(draft, &resource, &alteration);
-            (resource, result)
-        })
+        let outcome: Self::Outcome =
+            draft.decide_each(self.mode, self.alterations, |draft, (resource, alteration)| {
+                let result = alter(draft, &resource, &alteration);
+                (resource, result)
+            });
+        // A new `min.insync.replicas`, or leave to elect uncleanly, takes effect in the same change.
+        if self.mode == Mode::Apply && outcome.values().any(Result::is_ok) {
+            draft.revise_all(|_| {});
+        }
+        outcome
     }
 }
 

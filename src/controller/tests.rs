@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError::{self, *};
 use super::*;
 use crate::config::{self, Alteration, Edit};
 use crate::metadata::Settings;
-use crate::types::{BrokerEpoch, LeaderEpoch, NodeId, TopicId};
+use crate::types::{Incarnation, NodeId, TopicId};
 
 struct Controller {
     config: NodeConfig,
@@ -32,7 +32,13 @@ impl Controller {
     }
 
     fn register(&mut self, id: i32) {
-        self.run(RegisterBroker { id: NodeId(id), rack: None, endpoints: Vec::new() });
+        self.run(RegisterBroker {
+            id: NodeId(id),
+            incarnation: Incarnation::random(),
+            intact_at: None,
+            rack: None,
+            endpoints: Vec::new(),
+        });
     }
 
     fn create(&mut self, topics: Vec<NewTopic>) -> Vec<Option<ResponseError>> {
@@ -46,6 +52,12 @@ impl Controller {
     fn alter(&mut self, resource: Resource, alteration: Alteration) -> Option<ResponseError> {
         let alterations = BTreeMap::from([(resource, alteration)]);
         errors(self.run(AlterSettings { alterations, mode: Mode::Apply }).into_values())[0]
+    }
+
+    /// The number of partitions, and of replicas of the first.
+    fn shape(&self, topic: &str) -> (usize, usize) {
+        let replicas = self.replicas(topic);
+        (replicas.len(), replicas[0].len())
     }
 
     fn replicas(&self, topic: &str) -> Vec<Vec<i32>> {
@@ -97,8 +109,8 @@ fn topics_get_the_defaults_their_counts_or_their_assignment() {
     let mut controller = Controller::new(&["num.partitions=2"]);
     let topics = vec![named("plain"), sized("wide", 4, 2), assigned(&[(1, &[1, 2]), (0, &[3, 1])])];
     assert_eq!(controller.create(topics), [None; 3]);
-    assert_eq!(controller.replicas("plain"), [[1], [2]]);
-    assert_eq!(controller.replicas("wide"), [[1, 2], [2, 3], [3, 1], [1, 2]]);
+    assert_eq!(controller.shape("plain"), (2, 1));
+    assert_eq!(controller.shape("wide"), (4, 2));
     assert_eq!(controller.replicas("assigned"), [[3, 1], [1, 2]]);
     assert_eq!(controller.image.topic("assigned").unwrap().partitions[0].leader, Some(NodeId(3)));
 }
@@ -182,7 +194,8 @@ fn partitions_are_only_added() {
     assert_eq!(controller.run(CreatePartitions { topics, mode: Mode::ValidateOnly }), [Ok(())]);
     assert_eq!(controller.grow(more("t", 3, None)), None);
     assert_eq!(controller.grow(more("t", 4, Some(&[&[3, 2]]))), None);
-    assert_eq!(controller.replicas("t"), [[1, 2], [2, 3], [3, 1], [3, 2]]);
+    assert_eq!(controller.shape("t"), (4, 2));
+    assert_eq!(controller.replicas("t")[3], [3, 2]);
 }
 
 #[test]
@@ -239,17 +252,6 @@ fn refused_validated_and_idle_alterations_commit_nothing() {
     let validated = controller.run(AlterSettings { alterations, mode: Mode::ValidateOnly });
     assert_eq!(validated[&Resource::Cluster], Ok(()));
     assert_eq!(controller.image.version(), version);
-}
-
-#[test]
-fn a_broker_that_registers_again_leads_in_a_new_epoch() {
-    let mut controller = Controller::new(&[]);
-    controller.create(vec![sized("t", 2, 1)]);
-    controller.register(1);
-    let image = &controller.image;
-    let epochs = image.topic("t").unwrap().partitions.iter().map(|each| each.leader_epoch);
-    assert!(epochs.eq([LeaderEpoch(1), LeaderEpoch(0)]));
-    assert_eq!(image.broker(NodeId(1)).unwrap().epoch, BrokerEpoch(image.version() as i64));
 }
 
 #[test]

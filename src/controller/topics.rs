@@ -4,23 +4,27 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
-use super::placement::{assign, bad_assignment, check_command_size, check_room, place};
+use super::assignment::{assign, bad_assignment, check_command_size, check_room, new_partitions};
+use super::placement::place;
 use super::{Command, Draft, Mode, Refusal, settings};
 use crate::config::{Alteration, NodeConfig, Scope};
-use crate::metadata::{Image, Partition, Record, Settings, Topic};
+use crate::metadata::{Image, Record, Settings, Topic};
 use crate::types::{NodeId, TopicId, TopicName};
 
 /// Kafka's name for its own metadata log, which its tools treat specially.
 const RESERVED_NAME: &str = "__cluster_metadata";
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateTopics {
     pub topics: Vec<NewTopic>,
     pub mode: Mode,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewTopic {
-    /// Fresh and random.
+    /// Fresh and random. It also chooses the broker at which placement starts.
     pub id: TopicId,
     pub name: TopicName,
     /// `None` for `num.partitions`.
@@ -65,10 +69,11 @@ fn create(draft: &mut Draft, mut new: NewTopic) -> Result<Arc<Topic>, Refusal> {
     let asked = Alteration::Replace(std::mem::take(&mut new.settings));
     let settings = settings::altered(&asked, Scope::Topic, &Settings::new())?;
     check_room(draft, new.size(draft.config))?;
-    let partitions = match new.assignments.is_empty() {
-        true => placed_partitions(draft, &new)?,
-        false => assigned_partitions(&draft.image, &mut new)?,
+    let assignments = match new.assignments.is_empty() {
+        true => placed_replicas(draft, &new)?,
+        false => assigned_replicas(&draft.image, &mut new)?,
     };
+    let partitions = new_partitions(draft, &settings, assignments);
     let topic = Arc::new(Topic { id: new.id, name: new.name, partitions, settings });
     draft.push(Record::Topic(Arc::clone(&topic)));
     Ok(topic)
@@ -92,7 +97,7 @@ fn check_name(image: &Image, name: &TopicName) -> Result<(), Refusal> {
     Err(Refusal::new(error, message))
 }
 
-fn placed_partitions(draft: &Draft, new: &NewTopic) -> Result<Vec<Partition>, Refusal> {
+fn placed_replicas(draft: &Draft, new: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let factor = new.replication_factor.unwrap_or(draft.config.default_replication_factor);
     let Ok(replica_count @ 1..) = usize::try_from(factor) else {
         let message = "The replication factor must be at least 1, or -1 for the default.";
@@ -102,10 +107,10 @@ fn placed_partitions(draft: &Draft, new: &NewTopic) -> Result<Vec<Partition>, Re
         let message = "The partition count must be at least 1, or -1 for the default.";
         return Err(Refusal::new(ResponseError::InvalidPartitions, message));
     };
-    place(&draft.image, 0..size, replica_count)
+    place(&draft.image, new.id, &[], size, replica_count)
 }
 
-fn assigned_partitions(image: &Image, new: &mut NewTopic) -> Result<Vec<Partition>, Refusal> {
+fn assigned_replicas(image: &Image, new: &mut NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     if new.partition_count.is_some() || new.replication_factor.is_some() {
         let message = "With a replica assignment, the partition count and the replication factor \
                        must both be -1.";
@@ -120,9 +125,10 @@ fn assigned_partitions(image: &Image, new: &mut NewTopic) -> Result<Vec<Partitio
     assignments.into_iter().map(|(_, replicas)| assign(image, replicas, replica_count)).collect()
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeleteTopics(pub Vec<Doomed>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Doomed {
     Name(String),
     Id(TopicId),

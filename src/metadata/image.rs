@@ -10,7 +10,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use super::{Broker, Change, Partition, Record, Settings, Topic};
+use super::{Broker, Change, Partition, Record, Revision, Settings, Topic};
 use crate::types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
 
 type HashMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
@@ -43,6 +43,10 @@ pub enum ReplayError {
     UnknownTopic(TopicId),
     #[error("a record creates the topic {0}, whose name or id is taken")]
     TopicExists(TopicName),
+    #[error(
+        "a record revises partition {1} of the topic id {0}, and it or its revision is missing"
+    )]
+    BadRevision(TopicId, i32),
 }
 
 impl Image {
@@ -145,12 +149,16 @@ impl Image {
             Record::Broker(broker) => {
                 self.brokers.insert(broker.id, Arc::new(broker.clone()));
             }
-            Record::LeadershipRenewed { broker } => self.renew_leadership(*broker),
             Record::Topic(topic) => self.add_topic(topic)?,
             Record::TopicDeleted { topic } => self.remove_topic(*topic)?,
             Record::PartitionsAdded { topic, partitions } => {
                 self.edit_topic(*topic, |topic| topic.partitions.extend_from_slice(partitions))?;
                 self.partition_count += partitions.len();
+            }
+            Record::PartitionsRevised { revisions, topics } => {
+                for (topic, revised) in topics {
+                    self.revise_partitions(*topic, revised, revisions)?;
+                }
             }
             Record::TopicSettings { topic, settings } => {
                 self.edit_topic(*topic, |topic| topic.settings.clone_from(settings))?;
@@ -200,20 +208,21 @@ impl Image {
         Ok(())
     }
 
-    fn renew_leadership(&mut self, broker: NodeId) {
-        for topic in self.sorted.clone().values() {
-            if topic.partitions.iter().all(|partition| partition.leader != Some(broker)) {
-                continue;
-            }
-            let mut topic = Topic::clone(topic);
-            for partition in &mut topic.partitions {
-                if partition.leader == Some(broker) {
-                    partition.leader_epoch.0 += 1;
-                    partition.partition_epoch.0 += 1;
-                }
-            }
-            self.index(Arc::new(topic));
+    fn revise_partitions(
+        &mut self,
+        id: TopicId,
+        revised: &[(i32, usize)],
+        revisions: &[Revision],
+    ) -> Result<(), ReplayError> {
+        let mut topic = Topic::clone(self.topic_by_id(id).ok_or(ReplayError::UnknownTopic(id))?);
+        for &(index, place) in revised {
+            let partition = usize::try_from(index).ok().and_then(|at| topic.partitions.get_mut(at));
+            let (partition, revision) =
+                partition.zip(revisions.get(place)).ok_or(ReplayError::BadRevision(id, index))?;
+            revision.apply_to(partition);
         }
+        self.index(Arc::new(topic));
+        Ok(())
     }
 
     fn index(&mut self, topic: Arc<Topic>) {

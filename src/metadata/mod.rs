@@ -15,6 +15,6 @@ mod tests;
 
 pub use entities::{Broker, BrokerState, Endpoint, Settings, Topic};
 pub use image::{Image, ReplayError};
-pub use partition::{LogEnd, Partition, PartitionEpoch, Suspect};
+pub use partition::{LogEnd, Partition, PartitionEpoch, Revision, Suspect};
 pub use record::{Change, Record};
 pub use report::Report;

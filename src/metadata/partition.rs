@@ -47,18 +47,18 @@ pub struct LogEnd {
 }
 
 impl Partition {
-    /// A new partition: it is empty, so every replica is in sync.
-    pub fn new(replicas: Vec<NodeId>) -> Self {
+    /// A new partition, led by the first of `isr`.
+    pub fn new(replicas: Vec<NodeId>, isr: Vec<NodeId>, min_isr: usize) -> Self {
         Self {
-            isr: replicas.clone(),
+            leader: isr.first().copied(),
+            replicas,
+            isr,
             eligible: Vec::new(),
             suspects: Vec::new(),
             failed: Vec::new(),
-            leader: replicas.first().copied(),
-            replicas,
             leader_epoch: LeaderEpoch(0),
             partition_epoch: PartitionEpoch(0),
-            min_isr: 1,
+            min_isr,
         }
     }
 
@@ -67,5 +67,36 @@ impl Partition {
         self.leader.is_none()
             && !self.failed.contains(&node)
             && self.suspects.contains(&Suspect { node, log_end: None })
+    }
+}
+
+/// A partition's next state. It holds no epoch, so that many partitions can share one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Revision {
+    isr: Vec<NodeId>,
+    eligible: Vec<NodeId>,
+    suspects: Vec<Suspect>,
+    failed: Vec<NodeId>,
+    leader: Option<NodeId>,
+    raises_leader_epoch: bool,
+    min_isr: usize,
+}
+
+impl Revision {
+    pub fn between(old: &Partition, new: Partition) -> Self {
+        let Partition { isr, eligible, suspects, failed, leader, leader_epoch, min_isr, .. } = new;
+        let raises_leader_epoch = leader_epoch != old.leader_epoch;
+        Self { isr, eligible, suspects, failed, leader, raises_leader_epoch, min_isr }
+    }
+
+    pub(super) fn apply_to(&self, partition: &mut Partition) {
+        partition.isr.clone_from(&self.isr);
+        partition.eligible.clone_from(&self.eligible);
+        partition.suspects.clone_from(&self.suspects);
+        partition.failed.clone_from(&self.failed);
+        partition.leader = self.leader;
+        partition.leader_epoch.0 += i32::from(self.raises_leader_epoch);
+        partition.partition_epoch.0 += 1;
+        partition.min_isr = self.min_isr;
     }
 }

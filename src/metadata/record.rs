@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Partition, Settings, Topic};
+use super::{Broker, Partition, Revision, Settings, Topic};
 use crate::types::{NodeId, ProducerId, TopicId};
 
 /// Records that take effect together or not at all.
@@ -21,9 +21,6 @@ pub enum Record {
     /// Replaces any earlier registration under the same id.
     #[serde(rename = "broker.v1")]
     Broker(Broker),
-    /// Raises the epochs of every partition that the broker leads.
-    #[serde(rename = "leadership_renewed.v1")]
-    LeadershipRenewed { broker: NodeId },
     #[serde(rename = "topic.v1")]
     Topic(Arc<Topic>),
     /// Removes the topic with its partitions and settings.
@@ -31,6 +28,10 @@ pub enum Record {
     TopicDeleted { topic: TopicId },
     #[serde(rename = "partitions_added.v1")]
     PartitionsAdded { topic: TopicId, partitions: Vec<Partition> },
+    /// A broker's death changes many partitions in few ways, so each way is stored once. `topics`
+    /// pairs each partition's index with a place in `revisions`.
+    #[serde(rename = "partitions_revised.v1")]
+    PartitionsRevised { revisions: Vec<Revision>, topics: Vec<(TopicId, Vec<(i32, usize)>)> },
     /// Like the next two, replaces all the earlier settings.
     #[serde(rename = "topic_settings.v1")]
     TopicSettings { topic: TopicId, settings: Settings },

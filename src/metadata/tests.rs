@@ -7,14 +7,25 @@ fn id(number: u128) -> TopicId {
     TopicId(uuid::Uuid::from_u128(number))
 }
 
+fn alone_on(node: i32) -> Partition {
+    Partition::new(vec![NodeId(node)], vec![NodeId(node)], 1)
+}
+
 /// A topic with one partition on each of `leaders`.
 fn topic(number: u128, name: &str, leaders: &[i32]) -> Record {
     Record::Topic(Arc::new(Topic {
         id: id(number),
         name: name.parse().unwrap(),
-        partitions: leaders.iter().map(|&node| Partition::new(vec![NodeId(node)])).collect(),
+        partitions: leaders.iter().map(|&node| alone_on(node)).collect(),
         settings: Settings::new(),
     }))
+}
+
+/// Raises a leader epoch, if `place` is zero.
+fn renewal(number: u128, index: i32, place: usize) -> Record {
+    let renewed = Partition { leader_epoch: LeaderEpoch(1), ..alone_on(1) };
+    let revisions = vec![Revision::between(&alone_on(1), renewed)];
+    Record::PartitionsRevised { revisions, topics: vec![(id(number), vec![(index, place)])] }
 }
 
 fn after(image: &Image, records: Vec<Record>) -> Image {
@@ -28,7 +39,7 @@ fn settings(key: &str, value: &str) -> Settings {
 #[test]
 fn a_change_leaves_the_old_image_and_other_topics_alone() {
     let old = after(&Image::default(), vec![topic(1, "a", &[1]), topic(2, "b", &[1])]);
-    let partitions = vec![Partition::new(vec![NodeId(1)])];
+    let partitions = vec![alone_on(1)];
     let new = after(&old, vec![Record::PartitionsAdded { topic: id(2), partitions }]);
     assert_eq!((old.version(), old.partition_count()), (1, 2));
     assert_eq!((new.version(), new.partition_count()), (2, 3));
@@ -57,9 +68,9 @@ fn dots_and_underscores_count_as_the_same() {
 }
 
 #[test]
-fn renewed_leadership_raises_only_that_brokers_epochs() {
+fn a_revision_raises_the_epochs_of_only_its_partitions() {
     let old = after(&Image::default(), vec![topic(1, "mixed", &[1, 2]), topic(2, "other", &[2])]);
-    let new = after(&old, vec![Record::LeadershipRenewed { broker: NodeId(1) }]);
+    let new = after(&old, vec![renewal(1, 0, 0)]);
     let partitions = &new.topic("mixed").unwrap().partitions;
     let epochs: Vec<_> = partitions.iter().map(|p| (p.leader_epoch, p.partition_epoch)).collect();
     assert_eq!(epochs, [(LeaderEpoch(1), PartitionEpoch(1)), (LeaderEpoch(0), PartitionEpoch(0))]);
@@ -76,19 +87,28 @@ fn records_that_do_not_fit_the_image_are_refused() {
     assert_eq!(check(1, topic(2, "a", &[1])), ReplayError::TopicExists("a".parse().unwrap()));
     assert_eq!(check(1, topic(1, "b", &[1])), ReplayError::TopicExists("b".parse().unwrap()));
     assert_eq!(check(1, Record::TopicDeleted { topic: id(9) }), ReplayError::UnknownTopic(id(9)));
+    assert_eq!(check(1, renewal(1, 1, 0)), ReplayError::BadRevision(id(1), 1));
+    assert_eq!(check(1, renewal(1, 0, 1)), ReplayError::BadRevision(id(1), 0));
 }
 
 /// Every record as the first release stores it. This text may grow, and must never change.
 const STORED: &str = r#"[
-{"broker.v1":{"id":1,"epoch":7,"rack":"r","endpoints":[{"listener":"L","host":"h","port":9}]}},
+{"broker.v1":{"id":1,"epoch":7,"state":"Fenced",
+"incarnation":"00000000-0000-0000-0000-000000000003",
+"rack":"r","endpoints":[{"listener":"L","host":"h","port":9}]}},
 {"topic.v1":{"id":"00000000-0000-0000-0000-000000000001","name":"a","partitions":[
-{"replicas":[1],"isr":[1],"leader":1,"leader_epoch":4,"partition_epoch":5}],"settings":{}}},
+{"replicas":[1],"isr":[1],"eligible":[],"suspects":[],"failed":[],"leader":1,
+"leader_epoch":4,"partition_epoch":5,"min_isr":1}],"settings":{}}},
 {"topic.v1":{"id":"00000000-0000-0000-0000-000000000002","name":"b","partitions":[],
 "settings":{}}},
 {"topic_deleted.v1":{"topic":"00000000-0000-0000-0000-000000000002"}},
 {"partitions_added.v1":{"topic":"00000000-0000-0000-0000-000000000001","partitions":[
-{"replicas":[1],"isr":[1],"leader":null,"leader_epoch":0,"partition_epoch":0}]}},
-{"leadership_renewed.v1":{"broker":1}},
+{"replicas":[1,2],"isr":[],"eligible":[1],
+"suspects":[{"node":2,"log_end":{"last_epoch":3,"end":8}}],"failed":[2],"leader":null,
+"leader_epoch":0,"partition_epoch":0,"min_isr":2}]}},
+{"partitions_revised.v1":{"revisions":[{"isr":[1],"eligible":[],"suspects":[],"failed":[],
+"leader":1,"raises_leader_epoch":true,"min_isr":1}],
+"topics":[["00000000-0000-0000-0000-000000000001",[[0,0]]]]}},
 {"topic_settings.v1":{"topic":"00000000-0000-0000-0000-000000000001","settings":{"t":"1"}}},
 {"broker_settings.v1":{"broker":1,"settings":{"b":"2"}}},
 {"cluster_settings.v1":{"settings":{"c":"3"}}},

@@ -67,6 +67,7 @@ fn every_advertised_api_answers_at_every_version_that_the_codec_knows() {
         check::<CreatePartitionsRequest>(client),
         check::<IncrementalAlterConfigsRequest>(client),
         check::<DescribeClusterRequest>(client),
+        check::<ElectLeadersRequest>(client),
         check::<DescribeTopicPartitionsRequest>(client),
     ];
     checked.sort();

@@ -29,6 +29,7 @@ API_KEYS = {
     "AlterConfigs": 33,
     "DescribeLogDirs": 35,
     "CreatePartitions": 37,
+    "ElectLeaders": 43,
     "IncrementalAlterConfigs": 44,
     "DescribeCluster": 60,
     "DescribeTopicPartitions": 75,
