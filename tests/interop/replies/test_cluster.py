@@ -114,6 +114,24 @@ def test_describe_topic_partitions(s):
     s.check("cursor at an unknown topic", named(cursor=cursor(s.name("bb"), 1)))
 
 
+@compared("ElectLeaders")
+def test_elect_leaders(s):
+    topic = s.topic("t", 2)
+    asked = [
+        {"topic": topic.name, "partitions": [1, 0, 2, -1]},
+        {"topic": s.name("missing"), "partitions": [0]},
+    ]
+    s.check("preferred", {"topicPartitions": asked})
+    s.check("nothing", {"topicPartitions": []})
+
+
+@compared("ElectLeaders", since=1)
+def test_elect_leaders_by_type(s):
+    asked = [{"topic": s.topic("t").name, "partitions": [0, 1]}]
+    for kind in (1, 2):
+        s.check(f"election type {kind}", {"electionType": kind, "topicPartitions": asked})
+
+
 @compared("InitProducerId")
 def test_init_producer_id(s):
     granted = s.producer_id()
