@@ -2,6 +2,7 @@
 //! benchmarks, and offers no API to other programs. `docs/architecture.md` maps the modules.
 
 pub mod api;
+pub mod client;
 pub mod cluster;
 pub mod config;
 pub mod controller;
