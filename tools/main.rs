@@ -1,5 +1,6 @@
 //! The `ringroad` command line.
 
+mod bench;
 mod dump_log;
 mod repair_log;
 mod serve;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Command {
     /// Run a broker
     Serve(serve::Args),
+    /// Load a ringroad or Kafka cluster, and report throughput and latency
+    Bench(bench::Args),
     /// Print and verify segment and index files
     DumpLog(dump_log::Args),
     /// Cut a stopped node's damaged partition back to its last good record
@@ -23,6 +26,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => serve::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::DumpLog(args) => dump_log::run(args),
         Command::RepairLog(args) => repair_log::run(args),
     };

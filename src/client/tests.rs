@@ -1,4 +1,4 @@
-//! The client against scripted peers. `tests/broker/` and `tests/interop/` meet real brokers.
+//! The client against scripted peers. `tests/broker/bench.rs` takes it to a real broker.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod bench;
 mod cluster;
 mod configs;
 mod topics;
