@@ -10,7 +10,7 @@ from pathlib import Path
 from brokers import Broker
 from replies.differences import Difference
 from replies.session import Session
-from replies.wire import Codec, Connection, Message
+from replies.wire import Codec, Connection
 
 Scenario = Callable[[Session], None]
 
