@@ -204,7 +204,7 @@ def parse_options() -> argparse.Namespace:
     add("--workloads", nargs="+", choices=workloads, default=workloads, help="default: all")
     add("--rounds", type=int, default=5, help="measurements of each pair (default: 5)")
     add("--seconds", type=float, default=2, help="the longest measurement (default: 2)")
-    add("--jit-seconds", type=float, default=30, help="most warming of Kafka a workload (30)")
+    add("--jit-seconds", type=float, default=60, help="most warming of Kafka a workload (60)")
     add("--warm-gib", type=int, default=4, help="memory to keep warm; 0 for none (default: 4)")
     add("--ringroad", type=Path, help="a built binary, which is the load too (default: build)")
     add("--floor", type=Path, help="a built floor (default: build)")
@@ -259,6 +259,9 @@ def main() -> None:
     }
     rows = summary.summarise(comparison.samples)
     print(summary.markdown(rows, options.systems))
+    for row in rows:
+        if row.figure == "jit_share" and row.medians["kafka"] > JIT_SHARE_WARM:
+            print(f"\nKafka was still compiling in {row.workload}: raise --jit-seconds.")
     print("\n" + ", ".join(f"{name}: {value}" for name, value in method.items()))
     if options.json:
         document = {"version": 1, "method": method, "results": rows}
