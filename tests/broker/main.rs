@@ -2,8 +2,17 @@
 
 mod harness;
 
+mod bad_input;
 mod bench;
 mod cluster;
 mod configs;
+mod cores;
+mod fetch;
+mod house_rules;
+mod librdkafka;
+mod offsets;
+mod produce;
+mod startup;
+mod storage;
 mod topics;
 mod versions;
