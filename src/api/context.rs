@@ -3,6 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
 
 use super::Sessions;
 use crate::cluster::Cluster;
@@ -20,6 +23,8 @@ pub struct Context {
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,
+    /// The correlation id of the last request admitted, other than a produce.
+    pub latest_request: watch::Sender<i32>,
 }
 
 impl Context {
@@ -27,4 +32,9 @@ impl Context {
     pub fn image(&self) -> Arc<Image> {
         Arc::clone(&self.shard.view().image)
     }
+}
+
+/// A request's timeout, which may be negative.
+pub(super) fn millis(timeout_ms: i32) -> Duration {
+    Duration::from_millis(timeout_ms.max(0) as u64)
 }

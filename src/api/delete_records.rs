@@ -8,7 +8,8 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse, TopicName};
 
 use super::Context;
-use crate::shard::{Asks, Replica};
+use super::context::millis;
+use crate::shard::Asks;
 use crate::types::Offset;
 
 pub async fn handle(
@@ -32,7 +33,11 @@ pub async fn handle(
             asks.push(route.and_then(|route| route.locate(index)), before);
         }
     }
-    let mut answers = asks.send(&context.shard, Replica::delete_records).await.into_iter();
+    let timeout = millis(request.timeout_ms);
+    let answers = asks.send(&context.shard, move |replica, before, slot| {
+        replica.delete_records(before, timeout, slot);
+    });
+    let mut answers = answers.await.into_iter();
     let topics = wanted.into_iter().map(|(name, partitions)| {
         let partitions = partitions.keys().zip(&mut answers).map(|(&index, answer)| {
             DeleteRecordsPartitionResult::default()

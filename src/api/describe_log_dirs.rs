@@ -34,7 +34,8 @@ pub async fn handle(
         // A partition that is unknown or offline is left out, as in Kafka.
         for (index, size) in indexes.into_iter().zip(&mut sizes) {
             let Ok(size_bytes) = size else { continue };
-            let topics = &mut results[route.homes[index as usize].folder].topics;
+            let home = route.homes[index as usize].expect("a replica answered");
+            let topics = &mut results[home.folder].topics;
             if topics.last().is_none_or(|topic| topic.name.as_str() != name) {
                 topics.push(
                     DescribeLogDirsTopic::default().with_name(TopicName(name.to_owned().into())),

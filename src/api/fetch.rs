@@ -1,50 +1,56 @@
 //! Fetch, on the connection's core. The owners return file ranges; this holds the deadline and the
 //! byte limits across all of them.
 
+use std::future::pending;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until};
 
+use super::context::millis;
 use super::fetch_session::{Session, Wanted};
+use super::leader_hints::LeaderHints;
 use super::{Context, Outcome};
 use crate::io::FileRange;
 use crate::log::Located;
-use crate::shard::{Answer, Asks, Isolation, Read, View, Watch};
-use crate::types::{CoreId, Offset, PartitionId};
+use crate::metadata::Broker;
+use crate::partition::Reader;
+use crate::shard::{Answer, Asks, Fetcher, Isolation, Read, Reading};
+use crate::types::{BrokerEpoch, NodeId, Offset};
 use crate::wire::{self, FetchReply, FetchedPartition, Preamble, TopicKey};
 
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_VERSION_WITH_FOLLOWER_READS: i16 = 11;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 16;
 
 struct Fetch<'a> {
     context: &'a Context,
-    version: i16,
-    isolation: Isolation,
+    preamble: Preamble,
+    fetcher: Fetcher,
     bytes_max: usize,
-    from_follower: bool,
 }
 
-/// One pass over the partitions.
+/// The reply as it would be now.
 #[derive(Default)]
-struct Round {
+struct Draft {
     partitions: Vec<FetchedPartition>,
     bytes: usize,
     /// Whether a partition has anything to say that waiting would not improve.
     urgent: bool,
-    any_known: bool,
+    unknown_count: usize,
 }
 
 pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> Outcome {
     let Preamble { version, correlation_id, .. } = preamble;
     let request: FetchRequest = wire::decode_request(frame, version)?;
-    let opened = isolation_of(request.isolation_level).and_then(|isolation| {
-        Ok((isolation, context.sessions.borrow_mut().begin(&request, version)?))
+    let opened = fetcher_of(&context, &request, version).and_then(|fetcher| {
+        let mut sessions = context.sessions.borrow_mut();
+        Ok((sessions.begin(&request, version, &fetcher, &context.shard)?, fetcher))
     });
-    let (isolation, session) = match opened {
+    let (mut session, fetcher) = match opened {
         Ok(opened) => opened,
         Err(error) => {
             let reply = FetchReply { error_code: error.code(), ..FetchReply::default() };
@@ -53,21 +59,15 @@ pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> O
     };
     let bytes_max = context.config.fetch_bytes_max.min(request.max_bytes.max(0) as usize);
     let min_bytes = bytes_max.min(request.min_bytes.max(0) as usize);
-    let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
-    let from_follower = request.replica_id.0.max(request.replica_state.replica_id.0) >= 0;
+    let deadline = (request.max_wait_ms > 0).then(|| Instant::now() + millis(request.max_wait_ms));
     drop(request);
-    let fetch = Fetch { context: &context, version, isolation, bytes_max, from_follower };
 
-    let watch = (min_bytes > 0 && !wait.is_zero()).then(|| Watch::new(&context.shard, min_bytes));
-    let mut round = fetch.read(&session, watch.clone()).await;
-    if let Some(watch) =
-        watch.filter(|_| round.any_known && !round.urgent && round.bytes < min_bytes)
-    {
-        let _ = timeout(wait, watch.satisfied(round.bytes)).await;
-        drop(watch);
-        round = fetch.read(&session, None).await;
+    let fetch = Fetch { context: &context, preamble, fetcher, bytes_max };
+    let partitions = fetch.poll(&mut session, min_bytes, deadline).await;
+    let mut reply = context.sessions.borrow_mut().finish(session, partitions);
+    if version >= FIRST_VERSION_WITH_LEADER_HINTS {
+        name_leaders(&context, &mut reply);
     }
-    let reply = context.sessions.borrow_mut().finish(session, round.partitions);
     Ok(Some(reply.encode(correlation_id, version)?))
 }
 
@@ -79,79 +79,175 @@ pub(super) fn isolation_of(level: i8) -> Answer<Isolation> {
     }
 }
 
+fn fetcher_of(context: &Context, request: &FetchRequest, version: i16) -> Answer<Fetcher> {
+    let isolation = isolation_of(request.isolation_level)?;
+    let replica = request.replica_id.0.max(request.replica_state.replica_id.0);
+    if replica >= 0 {
+        let epoch = BrokerEpoch(request.replica_state.replica_epoch);
+        return Ok(Fetcher::Follower(NodeId(replica), epoch));
+    }
+    let (config, rack) = (&context.config, Some(request.rack_id.as_str()));
+    let is_far = config.reads_from_rack && rack != Some("") && rack != config.rack.as_deref();
+    let is_near = |broker: &&Broker| broker.is_active() && broker.rack.as_deref() == rack;
+    let nearer =
+        is_far.then(|| context.image().brokers().filter(is_near).map(|it| it.id).collect());
+    let reader = match version {
+        FIRST_VERSION_WITH_FOLLOWER_READS.. => Reader::TakesAnyReplica,
+        _ => Reader::NeedsLeader,
+    };
+    Ok(Fetcher::Consumer { isolation, reader, nearer })
+}
+
+fn name_leaders(context: &Context, reply: &mut FetchReply) {
+    if reply.partitions.iter().any(|partition| LeaderHints::apply_to(partition.error_code)) {
+        let mut hints = LeaderHints::new(context);
+        for it in &mut reply.partitions {
+            it.current_leader = hints.after(it.error_code, &it.topic, it.index);
+        }
+        reply.endpoints = hints.endpoints();
+    }
+}
+
 impl Fetch<'_> {
-    async fn read(&self, session: &Session, watch: Option<Arc<Watch>>) -> Round {
-        let (view, isolation) = (self.context.shard.view(), self.isolation);
-        let mut asks = Asks::default();
-        for (topic, index, wanted) in session.partitions() {
-            asks.push(self.locate(&view, topic, index), wanted.request);
-        }
-        let answers = asks.send(&self.context.shard, move |replica, request, slot| {
-            replica.read(request, isolation, watch.as_ref(), slot);
-        });
-        let mut round = Round::default();
-        for ((topic, index, wanted), answer) in session.partitions().zip(answers.await) {
-            let unknown = is_unknown(&answer);
-            round.any_known |= !unknown;
-            round.urgent |= answer.as_ref().map_or(!unknown, is_urgent);
-            let partition = self.describe(topic, index, wanted, answer, round.bytes);
-            round.bytes += partition.records.as_ref().map_or(0, |range| range.length);
-            round.partitions.push(partition);
-        }
-        round
+    fn is_from_follower(&self) -> bool {
+        matches!(self.fetcher, Fetcher::Follower(..))
     }
 
-    fn locate(&self, view: &View, topic: &TopicKey, index: i32) -> Answer<(CoreId, PartitionId)> {
-        let owner = match topic {
-            TopicKey::Name(name) => view.locate(name, index),
-            TopicKey::Id(id) => view.by_id(*id)?.locate(index),
-        }?;
-        // No other node is a replica of anything here.
-        if self.from_follower { Err(ResponseError::NotLeaderOrFollower) } else { Ok(owner) }
+    async fn poll(
+        &self,
+        session: &mut Session,
+        min_bytes: usize,
+        mut deadline: Option<Instant>,
+    ) -> Vec<FetchedPartition> {
+        loop {
+            session.rearm(min_bytes);
+            self.read(session, deadline).await;
+            let draft = self.draft(session);
+            let is_final = draft.urgent
+                || draft.bytes >= min_bytes
+                || draft.unknown_count == session.partition_count();
+            let Some(until) = deadline.filter(|_| !is_final) else { return draft.partitions };
+            tokio::select! {
+                biased;
+                () = session.watch.satisfied(draft.bytes) => {
+                    // Or a stream of changes that never makes up the minimum could outlast it.
+                    deadline = deadline.filter(|&until| Instant::now() < until);
+                }
+                () = sleep_until(until) => deadline = None,
+                () = self.interrupted() => deadline = None,
+            }
+        }
+    }
+
+    /// A follower that has more partitions to ask for ends its wait by sending any other request.
+    async fn interrupted(&self) {
+        if !self.is_from_follower() {
+            return pending().await;
+        }
+        let mut latest = self.context.latest_request.subscribe();
+        let _ = latest.wait_for(|&id| id != self.preamble.correlation_id).await;
+    }
+
+    /// Reads the listed partitions that have no answer.
+    async fn read(&self, session: &mut Session, deadline: Option<Instant>) {
+        let (view, mut asks) = (self.context.shard.view(), Asks::default());
+        for (token, wanted) in session.listed().filter(|(_, wanted)| wanted.answer.is_none()) {
+            let owner = match &wanted.topic {
+                TopicKey::Name(name) => view.locate(name, wanted.index),
+                TopicKey::Id(id) => view.by_id(*id).and_then(|route| route.locate(wanted.index)),
+            };
+            asks.push(owner, (wanted.request, token));
+        }
+        let watch = (session.is_kept() || deadline.is_some()).then(|| Arc::clone(&session.watch));
+        let fetcher = self.fetcher.clone();
+        let answers = asks.send(&self.context.shard, move |replica, (request, token), slot| {
+            replica.read(request, &fetcher, watch.as_ref().map(|watch| (watch, token)), slot);
+        });
+        session.answer(answers.await);
+    }
+
+    fn draft(&self, session: &Session) -> Draft {
+        let mut draft = Draft::default();
+        for (_, wanted) in session.listed() {
+            let answer = wanted.answer.as_ref().expect("every listed partition has been read");
+            draft.unknown_count += usize::from(is_unknown(answer));
+            draft.urgent |= self.is_urgent(wanted, answer);
+            let partition = self.describe(wanted, answer, draft.bytes);
+            draft.bytes += partition.records.as_ref().map_or(0, |range| range.length);
+            draft.partitions.push(partition);
+        }
+        draft
+    }
+
+    fn is_urgent(&self, wanted: &Wanted, answer: &Answer<Read>) -> bool {
+        let Ok(read) = answer else { return self.is_from_follower() || !is_unknown(answer) };
+        match &read.reading {
+            Reading::Records(located) => located.continues,
+            // DeleteRecords waits for followers to learn the start, and consumers the watermark.
+            Reading::Nothing => {
+                wanted.told.is_some_and(|[high_watermark, _, log_start]| {
+                    let serves_consumers = self.context.config.reads_from_rack;
+                    self.is_from_follower()
+                        && (log_start != read.log_start
+                            || (serves_consumers && high_watermark != read.high_watermark))
+                }) || (wanted.told.is_none() && self.is_from_follower())
+            }
+            Reading::Diverged(..) | Reading::OutOfRange | Reading::Elsewhere(_) => true,
+        }
     }
 
     fn describe(
         &self,
-        topic: &TopicKey,
-        index: i32,
         wanted: &Wanted,
-        answer: Answer<Read>,
+        answer: &Answer<Read>,
         bytes_before: usize,
     ) -> FetchedPartition {
         let mut partition = FetchedPartition {
-            topic: topic.clone(),
-            index,
+            topic: wanted.topic.clone(),
+            index: wanted.index,
             error_code: 0,
             high_watermark: Offset::NONE,
             last_stable: Offset::NONE,
             log_start: Offset::NONE,
             diverging: None,
-            aborted: is_unknown(&answer).then(Vec::new),
+            current_leader: None,
+            preferred_replica: None,
+            aborted: is_unknown(answer).then(Vec::new),
             records: None,
         };
-        match answer {
-            Ok(Read { high_watermark, last_stable, log_start, diverging, records }) => {
+        let read = match answer {
+            Ok(read) => read,
+            Err(error) => {
+                return FetchedPartition { error_code: self.code_of(*error), ..partition };
+            }
+        };
+        match read.reading {
+            Reading::Nothing => {}
+            Reading::Records(ref located) => {
                 let limit = wanted.bytes_max.min(self.bytes_max.saturating_sub(bytes_before));
-                let records = records.and_then(|located| cut(located, limit, bytes_before));
-                let aborted = (self.isolation == Isolation::Committed).then(Vec::new);
-                partition = FetchedPartition {
-                    high_watermark,
-                    last_stable,
-                    log_start,
-                    diverging,
-                    aborted,
-                    records,
-                    ..partition
-                };
+                partition.records = cut(located, limit, bytes_before);
             }
-            Err(ResponseError::KafkaStorageError)
-                if self.version < FIRST_VERSION_WITH_STORAGE_ERROR =>
-            {
-                partition.error_code = ResponseError::NotLeaderOrFollower.code();
+            Reading::Diverged(epoch, end) => partition.diverging = Some((epoch, end)),
+            Reading::Elsewhere(node) => partition.preferred_replica = Some(node),
+            Reading::OutOfRange => {
+                partition.error_code = ResponseError::OffsetOutOfRange.code();
+                // A follower that has fallen behind retention goes on from the log's start.
+                if !self.is_from_follower() {
+                    return partition;
+                }
             }
-            Err(error) => partition.error_code = error.code(),
         }
-        partition
+        let is_committed =
+            matches!(self.fetcher, Fetcher::Consumer { isolation: Isolation::Committed, .. });
+        let Read { high_watermark, last_stable, log_start, .. } = *read;
+        let aborted = is_committed.then(Vec::new);
+        FetchedPartition { high_watermark, last_stable, log_start, aborted, ..partition }
+    }
+
+    fn code_of(&self, error: ResponseError) -> i16 {
+        let is_too_new = error == ResponseError::KafkaStorageError
+            && self.preamble.version < FIRST_VERSION_WITH_STORAGE_ERROR;
+        if is_too_new { ResponseError::NotLeaderOrFollower.code() } else { error.code() }
     }
 }
 
@@ -159,14 +255,11 @@ fn is_unknown(answer: &Answer<Read>) -> bool {
     matches!(answer, Err(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId))
 }
 
-fn is_urgent(read: &Read) -> bool {
-    read.diverging.is_some() || read.records.as_ref().is_some_and(|located| located.continues)
-}
-
 /// The reply's first batch goes whole whatever the limit, or a consumer could never pass it. Other
 /// data is cut at its tail, perhaps within a batch, which clients discard.
-fn cut(located: Located, limit: usize, bytes_before: usize) -> Option<FileRange> {
+fn cut(located: &Located, limit: usize, bytes_before: usize) -> Option<FileRange> {
     let Located { range, first_batch_bytes, .. } = located;
-    let limit = if bytes_before == 0 { limit.max(first_batch_bytes) } else { limit };
-    (first_batch_bytes <= limit).then(|| FileRange { length: range.length.min(limit), ..range })
+    let limit = if bytes_before == 0 { limit.max(*first_batch_bytes) } else { limit };
+    (*first_batch_bytes <= limit)
+        .then(|| FileRange { length: range.length.min(limit), ..range.clone() })
 }

@@ -14,6 +14,7 @@ use crate::shard::{Answer, Asks, Found, OffsetQuery};
 use crate::types::{LeaderEpoch, Timestamp};
 
 const FIRST_VERSION_WITH_EPOCHS: i16 = 4;
+const FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 pub async fn handle(
     context: &Context,
@@ -85,6 +86,11 @@ fn describe(answer: Answer<Option<Found>>, version: i16) -> ListOffsetsPartition
             reply.with_offset(offset.0).with_timestamp(timestamp.0).with_leader_epoch(epoch.0)
         }
         Ok(None) => reply,
+        Err(ResponseError::OffsetNotAvailable)
+            if version < FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE =>
+        {
+            reply.with_error_code(ResponseError::LeaderNotAvailable.code())
+        }
         Err(error) => reply.with_error_code(error.code()),
     }
 }

@@ -20,6 +20,7 @@ mod elect_leaders;
 mod fetch;
 mod fetch_session;
 mod init_producer_id;
+mod leader_hints;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
@@ -143,6 +144,7 @@ async fn try_admit(context: &Rc<Context>, frame: Bytes) -> Result<Pending, Hangu
     match HANDLERS.iter().find(serves).map(|handler| &handler.start) {
         Some(Start::Produce) => produce::admit(context, preamble, frame).await,
         Some(&Start::InTurn(order, start)) => {
+            context.latest_request.send_replace(preamble.correlation_id);
             Ok(Pending { outcome: start(Rc::clone(context), preamble, frame), order })
         }
         None if preamble.api_key == ApiVersionsRequest::KEY => {

@@ -1,25 +1,30 @@
 //! Produce, on the connection's core: check each batch, hand it to its owner, gather the answers.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::{Message, StrBytes};
 
+use super::context::millis;
+use super::leader_hints::LeaderHints;
 use super::{Context, Hangup, Order, Pending};
 use crate::config::TopicConfig;
 use crate::io::blocking::{self, Lane};
 use crate::io::ring;
+use crate::partition::Acks;
 use crate::record::{self, Batch, BatchHeader, CodecError, RecordFault, Rejection, Rules};
-use crate::shard::{self, Answer, Appended, Asks, Replica, Route};
+use crate::shard::{self, Answer, Appended, Asks, Route, Wait};
 use crate::types::{Codec, Offset, Timestamp, TopicId};
-use crate::wire::{self, Preamble, Response};
+use crate::wire::{self, Preamble, Response, TopicKey};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 13;
 /// A core decompresses this much between turns. A batch that holds more goes to a helper thread.
 const INLINE_CODEC_BYTES_MAX: usize = 2 << 20;
@@ -35,7 +40,11 @@ thread_local! {
 }
 
 /// Returns once every batch is on its way to its owner, which keeps a connection's writes in order.
-pub async fn admit(context: &Context, preamble: Preamble, frame: Bytes) -> Result<Pending, Hangup> {
+pub async fn admit(
+    context: &Rc<Context>,
+    preamble: Preamble,
+    frame: Bytes,
+) -> Result<Pending, Hangup> {
     let Preamble { version, correlation_id, .. } = preamble;
     if version < ProduceRequest::VERSIONS.min {
         return Err(Hangup::Unserved(preamble));
@@ -70,9 +79,18 @@ pub async fn admit(context: &Context, preamble: Preamble, frame: Bytes) -> Resul
         response.responses.push(heading.with_partition_responses(replies));
     }
 
-    let (answers, acks) = (asks.send(&context.shard, Replica::append), request.acks);
+    let (context, acks) = (Rc::clone(context), request.acks);
+    let wait = Wait {
+        acks: if acks == -1 { Acks::All } else { Acks::Leader },
+        timeout: millis(request.timeout_ms),
+    };
+    let answers =
+        asks.send(&context.shard, move |replica, batch, slot| replica.append(batch, wait, slot));
     let outcome = Box::pin(async move {
         let first_error = fill_in(&mut response, answers.await, version);
+        if first_error.is_some() && version >= FIRST_VERSION_WITH_LEADER_HINTS {
+            name_leaders(&mut response, LeaderHints::new(&context), version);
+        }
         match (acks, first_error) {
             (0, None) => Ok(None),
             // Closing is the only way to tell this client to look again at the metadata.
@@ -107,6 +125,29 @@ fn fill_in(
         first_error = first_error.or(placed.err());
     }
     first_error
+}
+
+fn name_leaders(response: &mut ProduceResponse, mut hints: LeaderHints, version: i16) {
+    for topic in &mut response.responses {
+        let key = match version {
+            FIRST_VERSION_WITH_TOPIC_IDS.. => TopicKey::Id(TopicId(topic.topic_id)),
+            _ => TopicKey::Name(topic.name.0.clone()),
+        };
+        for reply in &mut topic.partition_responses {
+            if let Some((leader, epoch)) = hints.after(reply.error_code, &key, reply.index) {
+                reply.current_leader.leader_id = leader.0.into();
+                reply.current_leader.leader_epoch = epoch.0;
+            }
+        }
+    }
+    let describe = |node: wire::NodeEndpoint| {
+        NodeEndpoint::default()
+            .with_node_id(node.node_id)
+            .with_host(node.host)
+            .with_port(node.port)
+            .with_rack(node.rack)
+    };
+    response.node_endpoints = hints.endpoints().into_iter().map(describe).collect();
 }
 
 /// One partition's part of a request.

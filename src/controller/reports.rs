@@ -58,6 +58,11 @@ fn apply(draft: &Draft, partition: &mut Revising, from: NodeId, report: &Report)
                 partition.set_log_end(from, Some(LogEnd { last_epoch, end }));
             }
         }
+        Report::Stalled { .. } => {
+            if state.can_spare(from) {
+                partition.remove_from_isr(from);
+            }
+        }
         Report::LogFailed { .. } => {
             if state.replicas.contains(&from) && !state.failed.contains(&from) {
                 partition.state.failed.push(from);

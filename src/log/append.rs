@@ -1,12 +1,12 @@
 //! Where the next batches go, when the active segment must give way, and how to flush.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::At;
 use super::index::Index;
-use super::segment::{self, Files, LOG, SNAPSHOT, Segment};
+use super::segment::{self, Files, LOG, Segment};
 use super::{Log, LogError, Placed, checkpoint};
 use crate::io::Access;
 use crate::io::file::optional;
@@ -136,9 +136,7 @@ impl Roll {
     /// Blocks. After an error the log goes on as it was.
     pub fn run(self) -> Result<Rolled, LogError> {
         let files = Files::create(&self.folder, self.base)?;
-        // Truncation does without a snapshot that is missing or torn, so a full disk, which needs
-        // rolls for retention to free it, may go without.
-        let _ = fs::write(files.path(SNAPSHOT), checkpoint::seal(&self.derived));
+        checkpoint::store_snapshot(&self.folder, self.base, &self.derived);
         Ok(Rolled(files))
     }
 }

@@ -22,6 +22,8 @@ const VERSION: u16 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub start: Offset,
+    /// The high watermark. It may be stale, and is never a reason to truncate.
+    pub committed: Offset,
     /// Each with its offset and time index. The last may have grown since.
     pub segments: Vec<(Summary, [Digest; 2])>,
     pub epochs: Epochs,
@@ -48,6 +50,12 @@ impl Checkpoint {
 /// The derived state before the segment at `base`, if its snapshot is there and whole.
 pub(super) fn load_snapshot(folder: &Path, base: Offset) -> Result<Option<Vec<u8>>, LogError> {
     load(&segment::path_of(folder, base, SNAPSHOT))
+}
+
+/// Truncation does without a snapshot that is missing or torn, so a full disk, which needs rolls
+/// for retention to free it, may go without.
+pub(super) fn store_snapshot(folder: &Path, base: Offset, derived: &[u8]) {
+    let _ = fs::write(segment::path_of(folder, base, SNAPSHOT), seal(derived));
 }
 
 /// Magic, version, payload, and a CRC-32 of all three. Every later version keeps this envelope.

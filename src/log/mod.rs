@@ -27,7 +27,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use append::{Flush, Roll, RollLimits};
+pub use append::{Roll, RollLimits};
 pub use epochs::Epochs;
 pub use error::{Damage, LogError};
 pub use index::IndexKind;
@@ -36,7 +36,7 @@ pub use recovery::Derived;
 pub use retention::Retention;
 pub use scan::{Flaw, Scanner};
 pub use segment::base_offset_of;
-pub use truncate::{find_damage, segment_files_from, truncate};
+pub use truncate::{find_damage, restart, segment_files_from, truncate};
 pub use upkeep::Upkeep;
 
 use crate::types::{LeaderEpoch, Offset, Position};
@@ -47,6 +47,7 @@ pub struct Log {
     /// Never empty. The last one takes the appends.
     segments: VecDeque<Segment>,
     start: Offset,
+    committed: Offset,
     /// Everything before this survives a power loss.
     flushed: Offset,
     epochs: Epochs,
@@ -60,6 +61,7 @@ pub struct Log {
     named: Option<Offset>,
     /// The start offset that a restart would find.
     saved_start: Offset,
+    saved_committed: Offset,
     checkpoint_wanted: bool,
 }
 
@@ -84,6 +86,16 @@ impl Log {
     /// The offset after the last one whose write has completed.
     pub fn end(&self) -> Offset {
         self.active().summary.end
+    }
+
+    /// The high watermark as last noted, here or before a restart.
+    pub fn committed(&self) -> Offset {
+        self.committed
+    }
+
+    /// The next checkpoint will keep `committed`.
+    pub fn note_committed(&mut self, committed: Offset) {
+        self.committed = committed;
     }
 
     pub fn flushed(&self) -> Offset {

@@ -16,7 +16,7 @@ use crate::types::{Offset, Position, Timestamp};
 const OPEN_CLOSED_SEGMENTS_MAX: usize = 4;
 
 /// Whole batches from one segment.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Located {
     pub range: FileRange,
     pub first_batch_bytes: usize,

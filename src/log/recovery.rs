@@ -48,6 +48,8 @@ impl Log {
 
         log.start = log.start.clamp(log.segments[0].summary.base, log.end());
         log.saved_start = log.start;
+        log.committed = log.committed.clamp(log.start, log.end());
+        log.saved_committed = log.committed;
         log.epochs.forget_before(log.start);
         log.close_idle_files();
         log.active().files.log(Access::Blocking)?;
@@ -64,9 +66,10 @@ impl Recovery {
         checkpoint: Option<Checkpoint>,
         bases: &mut VecDeque<Offset>,
     ) -> Result<(Log, Vec<u8>), LogError> {
-        let Checkpoint { start, segments: mut saved, mut epochs, mut derived } = checkpoint
-            .unwrap_or(Checkpoint {
+        let Checkpoint { start, committed, segments: mut saved, mut epochs, mut derived } =
+            checkpoint.unwrap_or(Checkpoint {
                 start: Offset(0),
+                committed: Offset(0),
                 segments: Vec::new(),
                 epochs: Epochs::default(),
                 derived: Vec::new(),
@@ -98,6 +101,7 @@ impl Recovery {
             folder: Arc::clone(&self.folder),
             segments,
             start,
+            committed,
             flushed,
             epochs,
             recent: VecDeque::new(),
@@ -105,6 +109,7 @@ impl Recovery {
             doomed: Vec::new(),
             named: saved.last().map(|(summary, _)| summary.base),
             saved_start: start,
+            saved_committed: committed,
             checkpoint_wanted: false,
         };
         Ok((log, derived))
@@ -171,6 +176,10 @@ impl Recovery {
                 return self.cut_torn_tail(log, flaw, later);
             }
             let Some(next) = later.pop_front() else { return Ok(()) };
+            // The segment that a truncation begins has none yet.
+            if checkpoint::load_snapshot(&self.folder, next)?.is_none() {
+                checkpoint::store_snapshot(&self.folder, next, &derived.snapshot());
+            }
             log.add_segment(self.unindexed(next)?);
         }
     }

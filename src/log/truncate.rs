@@ -1,14 +1,14 @@
 //! Cuts a closed log back to an offset. Opening it afterwards rebuilds the epochs and the derived
 //! state from what is left, so they roll back by the same code that recovers them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::{self, Checkpoint};
 use super::error::At;
 use super::segment::{self, Files, LOG};
 use super::{Damage, Flaw, LogError, Scanner, recovery};
-use crate::io::file::{replace, sync_path};
+use crate::io::file::{optional, replace, sync_path};
 use crate::types::{Offset, Position};
 
 /// Removes every batch that holds `end` or a later offset, and returns the log's new end. Blocks.
@@ -37,6 +37,17 @@ pub fn truncate(folder: &Path, end: Offset) -> Result<Offset, LogError> {
     Ok(end)
 }
 
+/// Empties a closed log, and lets it begin at `start`. Blocks. A crash part-way leaves a log that
+/// opens, as a prefix of the old one or as an empty one.
+pub fn restart(folder: &Path, start: Offset) -> Result<(), LogError> {
+    let path = folder.join(checkpoint::NAME);
+    optional(fs::remove_file(&path)).and_then(|_| sync_path(folder)).at(&path)?;
+    segment::list(folder)?.into_iter().rev().try_for_each(|base| segment::remove(folder, base))?;
+    sync_path(folder).at(folder)?;
+    Files::create(&folder.into(), start)?;
+    sync_path(folder).at(folder)
+}
+
 /// Moves the checkpoint back to the start of a `kept` segment, if it reaches `end`.
 fn rewind_checkpoint(folder: &Path, kept: &[Offset], end: Offset) -> Result<(), LogError> {
     let Some(mut checkpoint) = Checkpoint::load(folder)? else { return Ok(()) };
@@ -54,6 +65,7 @@ fn rewind_checkpoint(folder: &Path, kept: &[Offset], end: Offset) -> Result<(), 
     checkpoint.segments.retain(|(summary, _)| summary.base < resume.0);
     checkpoint.derived = resume.1;
     checkpoint.start = checkpoint.start.min(end);
+    checkpoint.committed = checkpoint.committed.min(end);
     checkpoint.store(folder)
 }
 

@@ -36,6 +36,7 @@ impl Log {
     /// Asks the next upkeep to flush and checkpoint, unless nothing has changed since the last.
     pub fn request_checkpoint(&mut self) {
         self.checkpoint_wanted |= self.start != self.saved_start
+            || self.committed != self.saved_committed
             || !self.doomed.is_empty()
             || self.segments.iter().any(|segment| segment.is_unsaved() && !segment.is_empty());
     }
@@ -80,7 +81,7 @@ impl Log {
             }
         }
         let Some((_, checkpoint)) = upkeep.checkpoint else { return };
-        self.saved_start = checkpoint.start;
+        (self.saved_start, self.saved_committed) = (checkpoint.start, checkpoint.committed);
         for (summary, _) in checkpoint.segments {
             self.flushed = self.flushed.max(summary.end);
             self.named = self.named.max(Some(summary.base));
@@ -101,7 +102,13 @@ impl Log {
         let describe =
             |segment: &Segment| (segment.summary, segment.indexes.each_ref().map(Index::digest));
         let segments = self.segments.iter().map(describe).collect();
-        Checkpoint { start: self.start, segments, epochs: self.epochs.clone(), derived }
+        Checkpoint {
+            start: self.start,
+            committed: self.committed,
+            segments,
+            epochs: self.epochs.clone(),
+            derived,
+        }
     }
 }
 

@@ -62,6 +62,11 @@ impl Partition {
         }
     }
 
+    /// Whether the node is in sync, and another is too.
+    pub fn can_spare(&self, node: NodeId) -> bool {
+        self.isr.len() > 1 && self.isr.contains(&node)
+    }
+
     /// Whether an election waits for a `Report::LogEnd` from this node.
     pub fn awaits_log_end_of(&self, node: NodeId) -> bool {
         self.leader.is_none()

@@ -29,6 +29,8 @@ pub enum Report {
     },
     /// The sender's replica is offline.
     LogFailed { partition: PartitionId },
+    /// The sender cannot write for now, and should leave the ISR unless it is alone there.
+    Stalled { partition: PartitionId },
 }
 
 impl Report {
@@ -36,7 +38,8 @@ impl Report {
         match *self {
             Self::Isr { partition, .. }
             | Self::LogEnd { partition, .. }
-            | Self::LogFailed { partition } => partition,
+            | Self::LogFailed { partition }
+            | Self::Stalled { partition } => partition,
         }
     }
 }

@@ -1,43 +1,67 @@
-//! A leader's view of its partition: the offsets that it has handed out, and the watermarks.
+//! One epoch of leading a partition: the offsets handed out, and the watermarks.
 //!
 //! In offset order: last stable <= high watermark <= written <= assigned. The log keeps the written
 //! and flushed ends; the others are here.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 
+use super::Uptime;
+use super::isr::{FollowerFetch, Isr};
 use super::producers::{Producer, Producers};
+use crate::metadata::{Image, Partition, Report};
 use crate::record::BatchHeader;
-use crate::types::{LeaderEpoch, NodeId, Offset, ProducerId, Timestamp};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, Timestamp};
 
 #[derive(Debug)]
 pub struct Leadership {
     epoch: LeaderEpoch,
+    epoch_start: Offset,
     assigned: Offset,
+    /// How far the leader's own log is as safe as the topic asks.
+    own_end: Offset,
     high_watermark: Offset,
-    /// How far each in-sync replica's log is safe, the leader's included.
-    in_sync: Vec<(NodeId, Offset)>,
+    isr: Isr,
     /// The producers that have batches assigned and not yet written, as they will be afterwards.
     ahead: HashMap<ProducerId, Producer>,
+}
+
+/// Who must hold a batch before its producer is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     /// The header now carries its offset and epoch, and the batch must be written.
     New,
-    /// An earlier copy of the batch lies here, though it may not be written yet.
+    /// An earlier copy of the batch lies here, though it may not be written or committed yet.
     Repeated { base_offset: Offset, end: Offset, max_timestamp: Timestamp },
 }
 
 impl Leadership {
-    /// Leads a log that ends at `end`, and is known committed up to `high_watermark`.
-    pub fn new(epoch: LeaderEpoch, isr: &[NodeId], high_watermark: Offset, end: Offset) -> Self {
-        let in_sync = isr.iter().map(|&node| (node, high_watermark)).collect();
-        Self { epoch, assigned: end, high_watermark, in_sync, ahead: HashMap::default() }
-    }
-
-    pub fn epoch(&self) -> LeaderEpoch {
-        self.epoch
+    pub(super) fn new(
+        leader: NodeId,
+        partition: &Partition,
+        high_watermark: Offset,
+        end: Offset,
+        now: Uptime,
+    ) -> Self {
+        let mut leadership = Self {
+            epoch: partition.leader_epoch,
+            epoch_start: end,
+            assigned: end,
+            own_end: end,
+            high_watermark,
+            isr: Isr::new(leader, partition, now),
+            ahead: HashMap::default(),
+        };
+        leadership.advance_watermark();
+        leadership
     }
 
     /// Readers see only what lies before this.
@@ -45,28 +69,32 @@ impl Leadership {
         self.high_watermark
     }
 
-    /// Exclusive. No transaction can be open, since transactional batches are refused.
-    pub fn last_stable(&self) -> Offset {
-        self.high_watermark
+    /// Takes in a later image of the same leader epoch, and says whether the partition has changed.
+    pub fn update(&mut self, partition: &Partition, image: &Image, now: Uptime) -> bool {
+        let changed = self.isr.update(partition, image, now);
+        self.advance_watermark();
+        changed
     }
 
-    /// Refuses a request that was made for another epoch. A request may name none.
-    pub fn check_epoch(&self, claimed: LeaderEpoch) -> Result<(), ResponseError> {
-        match claimed {
-            LeaderEpoch::NONE => Ok(()),
-            _ if claimed < self.epoch => Err(ResponseError::FencedLeaderEpoch),
-            _ if claimed > self.epoch => Err(ResponseError::UnknownLeaderEpoch),
-            _ => Ok(()),
-        }
+    /// A new leader's watermark may trail what the old one showed. Until it has reached the epoch's
+    /// start, naming an end offset could take clients backwards.
+    pub fn check_offsets_available(&self) -> Result<(), ResponseError> {
+        let trails = self.high_watermark < self.epoch_start;
+        if trails { Err(ResponseError::OffsetNotAvailable) } else { Ok(()) }
     }
 
     /// Gives a batch the next offsets, unless it repeats one that `written` or the queue holds.
+    /// After an error nothing has been appended.
     pub fn place(
         &mut self,
         header: &mut BatchHeader,
+        acks: Acks,
         written: &Producers,
         now: Timestamp,
     ) -> Result<Placement, ResponseError> {
+        if acks == Acks::All && self.isr.is_below_minimum() {
+            return Err(ResponseError::NotEnoughReplicas);
+        }
         (header.base_offset, header.leader_epoch) = (self.assigned, self.epoch);
         if header.has_producer() {
             let id = header.producer_id;
@@ -81,7 +109,21 @@ impl Leadership {
         Ok(Placement::New)
     }
 
-    /// The leader's own log now ends at `end`.
+    /// What to tell the producer of a placed batch that ends at `end`; `None` while it must wait.
+    /// The error means "unknown": the batch may still be committed.
+    pub fn verdict(&self, end: Offset, acks: Acks) -> Option<Result<(), ResponseError>> {
+        match acks {
+            _ if end > self.own_end => None,
+            Acks::Leader => Some(Ok(())),
+            Acks::All if end <= self.high_watermark => Some(Ok(())),
+            Acks::All => self
+                .isr
+                .is_below_minimum()
+                .then_some(Err(ResponseError::NotEnoughReplicasAfterAppend)),
+        }
+    }
+
+    /// The written producer state now covers everything before `end`.
     pub fn written(&mut self, end: Offset) {
         self.ahead.retain(|_, producer| producer.end() > end);
     }
@@ -92,12 +134,60 @@ impl Leadership {
         self.ahead.clear();
     }
 
-    /// `node` holds everything before `end` as safely as the topic asks.
-    pub fn replica_reached(&mut self, node: NodeId, end: Offset) {
-        if let Some((_, reached)) = self.in_sync.iter_mut().find(|(member, _)| *member == node) {
-            *reached = end;
+    /// The leader holds everything before `end` as safely as the topic asks.
+    pub fn own_log_reached(&mut self, end: Offset, now: Uptime) {
+        if end > self.own_end {
+            self.isr.leader_moved_on(self.own_end, now);
+            self.own_end = end;
+            self.advance_watermark();
         }
-        let slowest = self.in_sync.iter().map(|&(_, reached)| reached).min();
-        self.high_watermark = self.high_watermark.max(slowest.unwrap_or(Offset::NONE));
+    }
+
+    pub fn follower_fetched(
+        &mut self,
+        fetch: FollowerFetch,
+        now: Uptime,
+    ) -> Result<(), ResponseError> {
+        self.isr.fetched(fetch, self.own_end, now)?;
+        self.advance_watermark();
+        Ok(())
+    }
+
+    /// Whether every in-sync follower's log starts at `start` or later.
+    pub fn followers_start_from(&self, start: Offset) -> bool {
+        self.isr.in_sync().all(|fetch| fetch.is_some_and(|fetch| fetch.log_start >= start))
+    }
+
+    /// The in-sync followers that can serve a consumer at `offset`, with the ends of their logs.
+    pub fn followers_holding(&self, offset: Offset) -> impl Iterator<Item = (NodeId, Offset)> {
+        let holds = move |fetch: &FollowerFetch| (fetch.log_start..=fetch.end).contains(&offset);
+        self.isr.in_sync().flatten().filter(holds).map(|fetch| (fetch.node, fetch.end))
+    }
+
+    /// Says whether a new proposal was made. A follower must have reached the epoch's start as well
+    /// as the watermark, since the previous leader may have committed up to there.
+    pub(super) fn propose(&mut self, image: &Image, lag_max: Duration, now: Uptime) -> bool {
+        let required = self.high_watermark.max(self.epoch_start);
+        self.isr.propose((required, self.own_end), image, lag_max, now)
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.high_watermark < self.own_end || self.isr.proposal().is_some()
+    }
+
+    pub(super) fn open_proposal(&self, partition: PartitionId) -> Option<Report> {
+        let proposal = self.isr.proposal()?.clone();
+        Some(Report::Isr {
+            partition,
+            leader_epoch: self.epoch,
+            partition_epoch: self.isr.partition_epoch,
+            isr: proposal.isr,
+            joining: proposal.joining,
+        })
+    }
+
+    fn advance_watermark(&mut self) {
+        let common_end = self.isr.common_end(self.own_end).unwrap_or(Offset::NONE);
+        self.high_watermark = self.high_watermark.max(common_end);
     }
 }

@@ -26,8 +26,10 @@ use Took::*;
 impl Partition {
     fn new() -> Self {
         let empty = BatchBuilder::new().finish(Codec::None.into(), None);
+        let mut partition = crate::metadata::Partition::new(vec![LEADER], vec![LEADER], 1);
+        partition.leader_epoch = LeaderEpoch(3);
         Self {
-            leadership: Leadership::new(LeaderEpoch(3), &[LEADER], Offset(0), Offset(0)),
+            leadership: Leadership::new(LEADER, &partition, Offset(0), Offset(0), Uptime::ZERO),
             producers: Producers::default(),
             queue: Vec::new(),
             template: single_batch(&empty).unwrap().header,
@@ -48,7 +50,7 @@ impl Partition {
             last_offset_delta: count - 1,
             ..self.template
         };
-        Ok(match self.leadership.place(&mut header, &self.producers, NOW)? {
+        Ok(match self.leadership.place(&mut header, Acks::All, &self.producers, NOW)? {
             Placement::Repeated { base_offset, .. } => Repeat(base_offset.0),
             Placement::New => {
                 assert_eq!(header.leader_epoch, LeaderEpoch(3));
@@ -123,14 +125,4 @@ fn idle_producers_expire_and_the_quietest_make_room() {
     assert_eq!(partition.send(50_000, 0, 0, 1), Ok(Repeat(50_000)));
     partition.producers.expire(500, Timestamp(NOW.0 + 500));
     assert!(matches!(partition.send(50_000, 0, 0, 1), Ok(New(_))));
-}
-
-#[test]
-fn the_high_watermark_follows_the_slowest_in_sync_replica_and_never_falls() {
-    let mut leadership =
-        Leadership::new(LeaderEpoch(0), &[LEADER, NodeId(2)], Offset(2), Offset(9));
-    for (node, end, expected) in [(1, 9, 2), (3, 9, 2), (2, 5, 5), (2, 4, 5), (2, 9, 9)] {
-        leadership.replica_reached(NodeId(node), Offset(end));
-        assert_eq!(leadership.high_watermark(), Offset(expected));
-    }
 }

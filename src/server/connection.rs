@@ -13,10 +13,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::inbox::{BadLength, Inbox};
 use crate::api::{self, Context, Hangup, Order, Outcome, Pending};
 use crate::io::file::read_exact_at;
 use crate::io::{Access, FileRange, Socket, ring};
+use crate::net::{BadLength, Inbox};
 use crate::wire::Response;
 
 const IN_FLIGHT_REQUESTS_MAX: usize = 128;

@@ -6,6 +6,7 @@ use std::thread;
 use super::ServeError;
 use crate::config::NodeConfig;
 use crate::io::ring::Ring;
+use crate::replication;
 use crate::shard::{Mailboxes, Shard};
 
 /// The CPU for each core. By default there are as many as the affinity mask and the quota allow.
@@ -30,7 +31,11 @@ pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, Serv
         let run = move || match Ring::new().and_then(|ring| ring.pin_to(cpu).map(|()| ring)) {
             Ok(ring) => {
                 let _ = report.send(Ok(()));
-                ring.block_on(Shard::run(core, mailboxes, config));
+                ring.block_on(async {
+                    let (shard, followers) = Shard::new(core, mailboxes, config);
+                    tokio::task::spawn_local(replication::run(shard.clone(), followers));
+                    shard.run().await;
+                });
             }
             Err(error) => drop(report.send(Err(ServeError::Ring(error)))),
         };

@@ -134,8 +134,15 @@ impl Acceptor {
             (self.clone(), listener.to_owned());
         self.mailboxes.send(core, move |shard| {
             let sessions = RefCell::new(Sessions::new(session_slots));
-            let context =
-                Context { config, cluster, cluster_id, listener, shard: shard.clone(), sessions };
+            let context = Context {
+                config,
+                cluster,
+                cluster_id,
+                listener,
+                shard: shard.clone(),
+                sessions,
+                latest_request: Default::default(),
+            };
             tokio::task::spawn_local(async move {
                 connection::serve(stream, peer, context).await;
                 drop(slot);

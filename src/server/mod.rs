@@ -5,7 +5,6 @@ mod connection;
 mod cores;
 mod error;
 mod folders;
-mod inbox;
 mod listen;
 mod reconcile;
 

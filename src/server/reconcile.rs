@@ -3,10 +3,10 @@
 //! It alone chooses each partition's core and folder. The cores learn of a new partition only
 //! after its log is open, so a topic that can be seen can be written.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
@@ -18,12 +18,16 @@ use crate::cluster::Cluster;
 use crate::config::{Layers, NodeConfig};
 use crate::log::LogError;
 use crate::log::folder::{self, Listing, Retirement};
-use crate::metadata::{Image, Topic};
-use crate::shard::{Assignment, Home, Mailboxes, Route, View};
+use crate::metadata::{Image, Partition, Topic};
+use crate::shard::{Assignment, Home, Mailboxes, Notice, Notices, Route, Shard, View};
 use crate::types::{CoreId, PartitionId};
 
 /// How soon a log that lacked space or descriptors is opened again.
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
+/// How often a member of a cluster looks whether its data folders are still there.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// The load of a folder that has failed, so that any other is chosen before it.
+const FAILED_LOAD: usize = usize::MAX / 2;
 
 pub struct Reconciler {
     config: Arc<NodeConfig>,
@@ -31,6 +35,7 @@ pub struct Reconciler {
     mailboxes: Mailboxes,
     folders: Vec<PathBuf>,
     view: View,
+    notices: Notices,
     /// How many partitions each core, and each folder, has.
     core_loads: Vec<usize>,
     folder_loads: Vec<usize>,
@@ -46,7 +51,13 @@ impl Reconciler {
         mailboxes: &Mailboxes,
         folders: &[PathBuf],
     ) -> Self {
+        let told = cluster.clone();
+        let notices = Arc::new(move |notice| match notice {
+            Notice::Report(epoch, report) => told.report(epoch, report),
+            Notice::DiskFault => told.note_write_error(),
+        });
         Self {
+            notices,
             config: Arc::clone(config),
             cluster: cluster.clone(),
             mailboxes: mailboxes.clone(),
@@ -66,8 +77,9 @@ impl Reconciler {
             remove_in_background(listing.deleted);
             for found in listing.partitions {
                 let is_its_own = |topic: &&Arc<Topic>| {
+                    let is_here = |it: &Partition| it.replicas.contains(&self.config.node_id);
                     found.topic_id.is_none_or(|id| id == topic.id)
-                        && (found.index as usize) < topic.partitions.len()
+                        && topic.partition(found.index).is_some_and(is_here)
                 };
                 let Some(topic) = image.topic(found.topic.as_str()).filter(is_its_own) else {
                     let kept = folder::retire(&found.path, Retirement::Stray)?.unwrap_or_default();
@@ -89,6 +101,7 @@ impl Reconciler {
     /// Applies each new image until `stop`. It never stops in the middle of one.
     pub async fn follow(&mut self, stop: impl Future<Output = ()>) {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
+        let mut probe = Box::pin(next_failure(self.sound_folders()));
         loop {
             let image = Arc::clone(&images.borrow_and_update());
             if image.version() != self.view.image.version() {
@@ -98,6 +111,10 @@ impl Reconciler {
                 biased;
                 () = &mut stop => return,
                 Ok(()) = images.changed() => {}
+                (folder, error) = &mut probe, if !self.config.cluster.is_standalone() => {
+                    self.abandon(folder, &error);
+                    probe = Box::pin(next_failure(self.sound_folders()));
+                }
                 () = sleep(REOPEN_DELAY), if !self.to_reopen.is_empty() => {
                     let ids = std::mem::take(&mut self.to_reopen);
                     self.open(&self.view.clone(), ids, Attempt::Repeated).await;
@@ -120,19 +137,26 @@ impl Reconciler {
             Some(route) if same_defaults && Arc::ptr_eq(&route.topic, topic) => Arc::clone(route),
             before => Arc::new(self.route(&image, topic, before.map(Arc::as_ref), &mut added)),
         });
-        let view = View::new(Arc::clone(&image), routes);
+        let routes: Vec<_> = routes.collect();
+        let standing = self.cluster.standing(&image);
+        let view = View::new(Arc::clone(&image), standing, routes, Arc::clone(&self.notices));
         self.open(&view, added, Attempt::First).await;
 
-        let publish = |core| {
-            let view = view.clone();
-            self.mailboxes.call(core, async move |shard| shard.set_view(view))
-        };
-        join_all(self.mailboxes.cores().map(publish)).await;
-        self.view = view;
+        self.view = view.clone();
+        self.on_every_core(move |shard| shard.adopt(view)).await;
+        self.on_every_core(|shard| shard.serve_adopted_view()).await;
         self.cluster.reconciled(image.version());
     }
 
-    /// Passes new settings to the topic's open logs, and lists its new partitions in `added`.
+    async fn on_every_core(&self, step: impl FnOnce(&Shard) + Clone + Send + 'static) {
+        let call = |core| {
+            let step = step.clone();
+            self.mailboxes.call(core, async move |shard| step(&shard))
+        };
+        join_all(self.mailboxes.cores().map(call)).await;
+    }
+
+    /// Lists the topic's partitions that are new to this node in `added`.
     fn route(
         &mut self,
         image: &Image,
@@ -145,18 +169,17 @@ impl Reconciler {
             broker: image.broker_settings(self.config.node_id),
             topic: &topic.settings,
         }));
-        for (id, home) in
-            before.filter(|it| it.config != config).iter().flat_map(|it| it.partitions())
-        {
-            let config = Arc::clone(&config);
-            self.mailboxes.send(home.core, move |shard| shard.configure(id, config));
-        }
         let mut homes = before.map(|route| route.homes.clone()).unwrap_or_default();
-        for index in homes.len()..topic.partitions.len() {
-            let id = PartitionId { topic: topic.id, index: index as i32 };
+        for (index, partition) in (0..).zip(&topic.partitions).skip(homes.len()) {
+            if !partition.replicas.contains(&self.config.node_id) {
+                homes.push(None);
+                continue;
+            }
+            let id = PartitionId { topic: topic.id, index };
             let folder =
                 self.found.remove(&id).unwrap_or_else(|| take_least(&mut self.folder_loads));
-            homes.push(Home { core: CoreId(take_least(&mut self.core_loads)), folder });
+            let core = CoreId(take_least(&mut self.core_loads));
+            homes.push(Some(Home { core, folder }));
             added.push(id);
         }
         Route { topic: Arc::clone(topic), config, homes }
@@ -165,14 +188,10 @@ impl Reconciler {
     async fn open(&mut self, view: &View, ids: Vec<PartitionId>, attempt: Attempt) {
         let open = |id: PartitionId| {
             let route = view.by_id(id.topic).ok()?;
-            let home = route.homes[id.index as usize];
+            let home = route.homes[id.index as usize]?;
             let folder = folder::path_in(&self.folders[home.folder], &route.topic.name, id.index);
-            let assignment = Assignment {
-                id,
-                folder: folder.clone(),
-                partition: route.topic.partitions[id.index as usize].clone(),
-                config: Arc::clone(&route.config),
-            };
+            let assignment =
+                Assignment { id, folder: folder.clone(), config: Arc::clone(&route.config) };
             let opened = self.mailboxes.call(home.core, async |shard| shard.open(assignment).await);
             Some((id, folder, opened))
         };
@@ -192,6 +211,23 @@ impl Reconciler {
                 ),
                 Err(error) => tracing::error!("{error}; the partition is offline"),
             }
+        }
+    }
+
+    fn sound_folders(&self) -> Vec<(usize, PathBuf)> {
+        let folders = self.folders.iter().cloned().enumerate();
+        folders.filter(|&(at, _)| self.folder_loads[at] < FAILED_LOAD).collect()
+    }
+
+    fn abandon(&mut self, folder: usize, error: &io::Error) {
+        let path = &self.folders[folder];
+        tracing::error!(
+            "{path:?} has failed: {error}; its partitions are offline until the node restarts"
+        );
+        self.folder_loads[folder] += FAILED_LOAD;
+        let partitions = self.view.routes().flat_map(|route| route.partitions());
+        for (id, home) in partitions.filter(|(_, home)| home.folder == folder) {
+            self.mailboxes.send(home.core, move |shard| shard.abandon(id));
         }
     }
 
@@ -220,6 +256,22 @@ impl Reconciler {
 enum Attempt {
     First,
     Repeated,
+}
+
+/// Waits until one of `folders` is gone or takes no writes. Without this, a partition would find
+/// out only at its next write or roll.
+async fn next_failure(folders: Vec<(usize, PathBuf)>) -> (usize, io::Error) {
+    let folders: Arc<[_]> = folders.into();
+    loop {
+        sleep(PROBE_INTERVAL).await;
+        let folders = Arc::clone(&folders);
+        let probe = |(at, path): &(usize, PathBuf)| {
+            rustix::fs::access(path, rustix::fs::Access::WRITE_OK).err().map(|it| (*at, it.into()))
+        };
+        if let Ok(Some(failure)) = spawn_blocking(move || folders.iter().find_map(probe)).await {
+            return failure;
+        }
+    }
 }
 
 /// Adds one to the least of `loads`, and returns its index.

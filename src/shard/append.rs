@@ -1,7 +1,8 @@
 //! A produce on the owning core: take offsets at once, queue, write, and answer.
 //!
 //! The writer has one `writev` in flight, which carries everything queued meanwhile. A request is
-//! answered only when the high watermark has passed it, and so only after its write has completed.
+//! answered only after its write has completed, and with `acks=all` only when the high watermark
+//! has passed it. A follower's batches take the same queue.
 
 use std::io;
 use std::rc::Rc;
@@ -12,12 +13,13 @@ use kafka_protocol::ResponseError;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
+use super::core::Trouble;
 use super::replica::{State, Status, flush_is_due};
 use super::{Answer, Replica, Slot, now};
 use crate::io::blocking::{self, Lane};
 use crate::io::ring;
 use crate::log::{Derived, LogError, Roll, RollLimits};
-use crate::partition::Placement;
+use crate::partition::{Acks, Correction, Placement, Uptime};
 use crate::record::{Batch, HEADER_BYTES};
 use crate::types::{Offset, Timestamp, TimestampType};
 
@@ -33,8 +35,17 @@ pub struct Appended {
     pub log_start: Offset,
 }
 
+/// What a producer waits for.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    pub acks: Acks,
+    /// Bounds only the wait for followers.
+    pub timeout: Duration,
+}
+
 pub(super) struct Waiter {
     until: Offset,
+    deadline: Uptime,
     appended: Appended,
     slot: Slot<Appended>,
 }
@@ -43,24 +54,31 @@ enum Step {
     Write(Vec<Batch>),
     Roll(Roll),
     Flush,
+    Correct(Correction),
 }
 
 impl Replica {
     /// A batch that has already been refused comes here only to learn the log's start.
-    pub fn append(self: &Rc<Self>, batch: Answer<Batch>, slot: Slot<Appended>) {
-        let mut state = self.state.borrow_mut();
-        if state.paused_until.is_some_and(|until| Instant::now() < until) {
+    pub fn append(self: &Rc<Self>, batch: Answer<Batch>, wait: Wait, slot: Slot<Appended>) {
+        let state = &mut *self.state.borrow_mut();
+        if let Err(error) = state.role.leadership() {
+            return slot.fill(Err(error));
+        }
+        if state.is_paused() {
             return slot.fill(Err(ResponseError::KafkaStorageError));
         }
-        let placed = batch.and_then(|batch| state.place(batch));
+        let placed = batch.and_then(|batch| state.place(batch, wait.acks));
         let log_start = state.log.start();
         let appended = Appended { placed: placed.map(|(placed, _)| placed), log_start };
-        match placed {
-            Ok((_, until)) if until > state.leadership.high_watermark() => {
-                state.waiters.push_back(Waiter { until, appended, slot });
-                self.start_writer(&mut state);
+        let Ok((_, until)) = placed else { return slot.fill(Ok(appended)) };
+        let waiter = Waiter { until, deadline: self.core.uptime() + wait.timeout, appended, slot };
+        // A repeat may be satisfied already, and need not queue behind later batches.
+        match state.role.leadership().ok().and_then(|it| it.verdict(until, wait.acks)) {
+            Some(verdict) => waiter.answer(verdict),
+            None => {
+                state.waiters[wait.acks as usize].push_back(waiter);
+                self.start_writer(state);
             }
-            _ => slot.fill(Ok(appended)),
         }
     }
 
@@ -78,6 +96,10 @@ impl Replica {
                 // Boxed, to keep the rare steps out of a task that is made for every write.
                 Step::Roll(roll) => Box::pin(self.roll(roll)).await,
                 Step::Flush => Box::pin(self.flush()).await,
+                Step::Correct(correction) => {
+                    Box::pin(self.correct(correction)).await.unwrap_or_else(|it| self.fail(&it));
+                    Ok(())
+                }
             };
             match outcome {
                 Ok(()) => {}
@@ -98,14 +120,18 @@ impl Replica {
         if flush_is_due(&state.log, &state.config) {
             return Some(Step::Flush);
         }
-        state.leadership.replica_reached(self.node, state.log.end());
-        let committed = state.leadership.high_watermark();
-        while let Some(waiter) = state.waiters.pop_front_if(|waiter| waiter.until <= committed) {
-            waiter.slot.fill(Ok(waiter.appended));
+        if let Some(correction) = state.correction.take() {
+            return Some(Step::Correct(correction));
         }
-        if state.unannounced_bytes > 0 {
-            state.watchers.arrived(std::mem::take(&mut state.unannounced_bytes), &self.post);
+        if state.duty_wanted {
+            self.take_up_duty(state);
         }
+        if let Ok(leadership) = state.role.leadership_mut() {
+            leadership.own_log_reached(state.log.end(), self.core.uptime());
+        } else if state.queue.is_empty() {
+            self.follow_marks(state);
+        }
+        self.advance(state);
         self.start_keeper(state);
         self.start_flush_timer(state);
         state.next_write()
@@ -132,13 +158,21 @@ impl Replica {
         }
 
         let (state, now) = (&mut *self.state.borrow_mut(), now());
+        let mut bytes = 0;
         for Batch { header, .. } in &batches {
             state.log.observe(header, state.config.index_interval_bytes, now);
             state.producers.observe(header, now);
-            state.unannounced_bytes += header.size_bytes();
+            bytes += header.size_bytes();
         }
-        state.leadership.written(state.log.end());
-        state.paused_until = None;
+        state.unannounced_bytes += bytes;
+        if let Ok(leadership) = state.role.leadership_mut() {
+            leadership.written(state.log.end());
+            // Followers copy while the leader flushes.
+            state.follower_watchers.arrived(bytes, &self.core.post);
+        }
+        if state.paused_until.take().is_some() && state.status == Status::Online {
+            self.core.end_trouble(self.id);
+        }
         Ok(())
     }
 
@@ -157,32 +191,75 @@ impl Replica {
 
     /// Any failure is final, a shortage too: the writer cannot go on until it has flushed.
     pub(super) async fn flush(&self) -> Result<(), LogError> {
-        let mut flush = self.state.borrow().log.plan_flush();
+        let (mut flush, corrections) = {
+            let state = self.state.borrow();
+            (state.log.plan_flush(), state.corrections)
+        };
         let earlier = match flush.sync_earlier() {
             Some(sync) => blocking::run(Lane::Foreground, sync).await.map_err(io::Error::other),
             None => Ok(()),
         };
         let synced = earlier.and(ring::sync_data(&flush.active).await);
-        let log = &mut self.state.borrow_mut().log;
-        synced.map_err(|source| LogError::Flush { path: log.folder().to_path_buf(), source })?;
-        log.finish_flush(&flush);
+        let state = &mut *self.state.borrow_mut();
+        synced
+            .map_err(|source| LogError::Flush { path: state.log.folder().to_path_buf(), source })?;
+        if state.corrections == corrections {
+            state.log.finish_flush(&flush);
+        }
         Ok(())
     }
 
-    /// Refuses writes for a moment. Reads and retention go on.
+    /// Refuses writes for a moment, and leaves the ISR if others can go on. Reads and retention do.
     fn pause(&self, error: &LogError) {
         let mut state = self.state.borrow_mut();
         if state.paused_until.replace(Instant::now() + FULL_DISK_PAUSE).is_none() {
             tracing::error!("{error}; writes to this partition fail until there is room");
         }
         state.roll_wanted = false;
-        state.fail_unwritten();
+        state.fail_unwritten(ResponseError::KafkaStorageError);
+        if state.status == Status::Online {
+            self.core.note_trouble(self.id, Trouble::Shortage);
+        }
+    }
+}
+
+impl Waiter {
+    fn answer(self, verdict: Answer<()>) {
+        let placed = verdict.and(self.appended.placed);
+        self.slot.fill(Ok(Appended { placed, ..self.appended }));
     }
 }
 
 impl State {
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub(super) fn answer_producers(&mut self) {
+        let Ok(leadership) = self.role.leadership() else { return };
+        for acks in [Acks::Leader, Acks::All] {
+            let waiters = &mut self.waiters[acks as usize];
+            while let Some(verdict) =
+                waiters.front().and_then(|it| leadership.verdict(it.until, acks))
+            {
+                waiters.pop_front().expect("it was just seen").answer(verdict);
+            }
+        }
+    }
+
+    /// A timeout tells the producer that the outcome is unknown.
+    pub(super) fn expire_producers(&mut self, now: Uptime) {
+        let waiters = &mut self.waiters[Acks::All as usize];
+        for waiter in std::mem::take(waiters) {
+            match waiter.deadline <= now && waiter.until <= self.log.end() {
+                true => waiter.answer(Err(ResponseError::RequestTimedOut)),
+                false => waiters.push_back(waiter),
+            }
+        }
+    }
+
     /// Returns what to tell the producer, and the offset that must be committed first.
-    fn place(&mut self, mut batch: Batch) -> Answer<((Offset, Timestamp), Offset)> {
+    fn place(&mut self, mut batch: Batch, acks: Acks) -> Answer<((Offset, Timestamp), Offset)> {
         let now = now();
         let mut append_time = Timestamp::NONE;
         if self.config.timestamp_type == TimestampType::LogAppendTime {
@@ -190,7 +267,7 @@ impl State {
             batch.reseal();
             append_time = now;
         }
-        match self.leadership.place(&mut batch.header, &self.producers, now)? {
+        match self.role.leadership_mut()?.place(&mut batch.header, acks, &self.producers, now)? {
             // Kafka sends this time for a repeat whatever the topic's timestamp type.
             Placement::Repeated { base_offset, end, max_timestamp } => {
                 Ok(((base_offset, max_timestamp), end))
@@ -224,12 +301,14 @@ impl State {
         (count > 0).then(|| Step::Write(self.queue.drain(..count).collect()))
     }
 
-    /// Kafka's storage error tells a producer that the outcome is unknown, and to try again.
-    pub(super) fn fail_unwritten(&mut self) {
+    /// `error` must tell a producer that the outcome is unknown, and to try again.
+    pub(super) fn fail_unwritten(&mut self, error: ResponseError) {
         self.queue.clear();
-        self.leadership.abandon_unwritten(self.log.end());
-        for waiter in self.waiters.drain(..) {
-            waiter.slot.fill(Err(ResponseError::KafkaStorageError));
+        self.leader_marks = None;
+        if let Ok(leadership) = self.role.leadership_mut() {
+            leadership.abandon_unwritten(self.log.end());
         }
+        let waiters = self.waiters.iter_mut().flat_map(|waiters| waiters.drain(..));
+        waiters.for_each(|waiter| waiter.slot.fill(Err(error)));
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use tokio::sync::oneshot;
 
-use super::mailbox::Post;
+use super::core::Core;
 use super::{Replica, Shard};
 use crate::types::{CoreId, PartitionId};
 
@@ -56,7 +56,7 @@ impl<Q: Send + 'static, A: Send + 'static> Asks<Q, A> {
     where
         Serve: Fn(&Rc<Replica>, Q, Slot<A>) + Clone + Send + 'static,
     {
-        let home = shard.post.here;
+        let home = shard.core.post.here;
         let send = |(core, questions)| {
             let (reply, replied) = oneshot::channel();
             let serve = serve.clone();
@@ -64,6 +64,7 @@ impl<Q: Send + 'static, A: Send + 'static> Asks<Q, A> {
                 shard.serve(questions, home, reply, serve);
             } else {
                 shard
+                    .core
                     .post
                     .mailboxes
                     .send(core, move |owner| owner.serve(questions, home, reply, serve));
@@ -93,7 +94,7 @@ impl Shard {
     ) {
         let answers = RefCell::new(Vec::with_capacity(questions.len()));
         let gather =
-            Rc::new(Gather { answers, reply: Some(reply), home, post: Rc::clone(&self.post) });
+            Rc::new(Gather { answers, reply: Some(reply), home, core: Rc::clone(&self.core) });
         for (number, (partition, question)) in questions {
             let slot = Slot { gather: Rc::clone(&gather), number };
             match self.replica(partition) {
@@ -121,7 +122,7 @@ struct Gather<A: Send + 'static> {
     answers: RefCell<Numbered<Answer<A>>>,
     reply: Option<oneshot::Sender<Numbered<Answer<A>>>>,
     home: CoreId,
-    post: Rc<Post>,
+    core: Rc<Core>,
 }
 
 impl<A: Send + 'static> Drop for Gather<A> {
@@ -129,7 +130,7 @@ impl<A: Send + 'static> Drop for Gather<A> {
         if let Some(reply) = self.reply.take() {
             let answers = self.answers.take();
             // The connection may have closed meanwhile.
-            self.post.wake_on(self.home, move || drop(reply.send(answers)));
+            self.core.post.wake_on(self.home, move || drop(reply.send(answers)));
         }
     }
 }

@@ -11,45 +11,67 @@ use super::replica::{State, Status};
 use super::{Replica, Slot, now};
 use crate::io::blocking::{self, Lane};
 use crate::log::{Derived, LogError, Retention};
+use crate::partition::Uptime;
 use crate::types::Offset;
 
 /// A log with less than this unflushed is quicker to check after a crash than to flush each minute.
 const UNSAVED_BYTES_MAX: u64 = 16 << 20;
 const SHORTAGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// A DeleteRecords request that waits.
+pub(super) struct Deletion {
+    start: Offset,
+    deadline: Uptime,
+    slot: Slot<Offset>,
+}
+
 impl Replica {
     /// Moves the log's start to `before`, or for -1 to the high watermark. Answers with the start,
-    /// once a restart would keep it.
-    pub fn delete_records(self: &Rc<Self>, before: Offset, slot: Slot<Offset>) {
-        {
-            let mut state = self.state.borrow_mut();
-            if state.config.cleanup.compact && !state.config.cleanup.delete {
-                return slot.fill(Err(ResponseError::PolicyViolation));
-            }
-            let committed = state.leadership.high_watermark();
-            let before = if before == Offset::NONE { committed } else { before };
-            if before < Offset(0) || before > committed {
-                return slot.fill(Err(ResponseError::OffsetOutOfRange));
-            }
-            state.log.advance_start(before);
-            state.log.request_checkpoint();
-            let start = state.log.start();
-            state.deletions.push((start, slot));
-            state.answer_deletions();
+    /// once a restart would keep it and the in-sync followers have it. `timeout` is for them.
+    pub fn delete_records(self: &Rc<Self>, before: Offset, timeout: Duration, slot: Slot<Offset>) {
+        let state = &mut *self.state.borrow_mut();
+        let committed = match state.role.leadership() {
+            Ok(leadership) => leadership.high_watermark(),
+            Err(error) => return slot.fill(Err(error)),
+        };
+        if state.config.cleanup.compact && !state.config.cleanup.delete {
+            return slot.fill(Err(ResponseError::PolicyViolation));
         }
-        self.enforce_retention();
+        let before = if before == Offset::NONE { committed } else { before };
+        if before < Offset(0) || before > committed {
+            return slot.fill(Err(ResponseError::OffsetOutOfRange));
+        }
+        state.log.advance_start(before);
+        state.log.request_checkpoint();
+        let deadline = self.core.uptime() + timeout;
+        state.deletions.push(Deletion { start: state.log.start(), deadline, slot });
+        self.announce_start(state);
+        self.expire_segments(state);
+        self.advance(state);
     }
 
     pub(super) fn enforce_retention(self: &Rc<Self>) {
-        let state = &mut *self.state.borrow_mut();
+        self.expire_segments(&mut self.state.borrow_mut());
+    }
+
+    fn announce_start(&self, state: &mut State) {
+        state.follower_watchers.release(&self.core.post);
+        state.consumer_watchers.release(&self.core.post);
+    }
+
+    pub(super) fn expire_segments(self: &Rc<Self>, state: &mut State) {
+        let start = state.log.start();
         let mut retention = Retention::default();
         if state.config.cleanup.delete {
             retention =
                 Retention { ms: state.config.retention_ms, bytes: state.config.retention_bytes };
         }
-        if state.log.expire(retention, state.leadership.high_watermark(), now()) {
+        if state.log.expire(retention, state.role.high_watermark(), now()) {
             state.roll_wanted = true;
             self.start_writer(state);
+        }
+        if state.log.start() != start {
+            self.announce_start(state);
         }
         self.start_keeper(state);
     }
@@ -82,7 +104,7 @@ impl Replica {
                     if !std::mem::replace(&mut reported, true) {
                         tracing::warn!("{error}; trying again until there is room");
                     }
-                    self.state.borrow_mut().fail_deletions();
+                    self.state.borrow_mut().fail_deletions(ResponseError::KafkaStorageError);
                     sleep(SHORTAGE_RETRY_DELAY).await;
                     self.state.borrow_mut().log.request_checkpoint();
                 }
@@ -131,19 +153,24 @@ impl Replica {
 
 impl State {
     fn keeper_has_work(&self) -> bool {
-        self.status == Status::Online && self.log.needs_upkeep()
+        self.status == Status::Online && !self.is_correcting && self.log.needs_upkeep()
     }
 
-    fn answer_deletions(&mut self) {
+    pub(super) fn answer_deletions(&mut self) {
+        let Ok(leadership) = self.role.leadership() else { return };
         let saved = self.log.saved_start();
-        for (start, slot) in self.deletions.extract_if(.., |(start, _)| *start <= saved) {
-            slot.fill(Ok(start));
-        }
+        let is_done =
+            |it: &mut Deletion| it.start <= saved && leadership.followers_start_from(it.start);
+        self.deletions.extract_if(.., is_done).for_each(|done| done.slot.fill(Ok(done.start)));
     }
 
-    pub(super) fn fail_deletions(&mut self) {
-        for (_, slot) in self.deletions.drain(..) {
-            slot.fill(Err(ResponseError::KafkaStorageError));
-        }
+    pub(super) fn expire_deletions(&mut self, now: Uptime) {
+        let saved = self.log.saved_start();
+        let late = self.deletions.extract_if(.., |it| it.start <= saved && it.deadline <= now);
+        late.for_each(|late| late.slot.fill(Err(ResponseError::RequestTimedOut)));
+    }
+
+    pub(super) fn fail_deletions(&mut self, error: ResponseError) {
+        self.deletions.drain(..).for_each(|deletion| deletion.slot.fill(Err(error)));
     }
 }

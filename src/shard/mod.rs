@@ -5,6 +5,9 @@
 
 mod append;
 mod ask;
+mod core;
+mod duty;
+mod follow;
 mod keeper;
 mod mailbox;
 mod read;
@@ -13,76 +16,123 @@ mod view;
 mod watch;
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-pub use append::Appended;
+pub use append::{Appended, Wait};
 pub use ask::{Answer, Asks, Slot};
+pub use follow::{FetchPosition, Following, LeaderSays, Taken};
 pub use mailbox::Mailboxes;
-pub use read::{Found, Isolation, OffsetQuery, Read, ReadRequest};
+pub use read::{Fetcher, Found, Isolation, OffsetQuery, Read, ReadRequest, Reading};
 pub use replica::{Assignment, Replica};
-pub use view::{Home, Route, View};
+pub use view::{Home, Notice, Notices, Route, View};
 pub use watch::Watch;
 
-use crate::config::{NodeConfig, TopicConfig};
+use self::core::{Core, Trouble};
+use crate::config::NodeConfig;
 use crate::io::buffers;
 use crate::log::LogError;
-use crate::types::{CoreId, PartitionId, Timestamp};
+use crate::types::{CoreId, NodeId, PartitionId, Timestamp};
 use mailbox::Post;
 
 const BUFFER_RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Each replica that begins to follow, with its leader. An image adds each replica once at most.
+pub type Followers = mpsc::UnboundedReceiver<(NodeId, Weak<Replica>)>;
+
 pub struct Shard {
-    post: Rc<Post>,
-    config: Arc<NodeConfig>,
+    core: Rc<Core>,
     view: RefCell<Rc<View>>,
     /// `None` for a log that could not be opened.
     replicas: RefCell<HashMap<PartitionId, Option<Rc<Replica>>>>,
 }
 
 impl Shard {
-    /// Serves `core`'s mailbox for ever. Must run on that core's ring.
-    pub async fn run(core: CoreId, mailboxes: Mailboxes, config: Arc<NodeConfig>) {
-        let post = Rc::new(Post { here: core, mailboxes });
-        let shard =
-            Rc::new(Self { post, config, view: Default::default(), replicas: Default::default() });
-        let config = &shard.config;
-        shard.every(config.retention_check_interval, Replica::enforce_retention);
+    pub fn new(
+        core: CoreId,
+        mailboxes: Mailboxes,
+        config: Arc<NodeConfig>,
+    ) -> (Rc<Self>, Followers) {
+        let (follow, followers) = mpsc::unbounded_channel();
+        let core = Rc::new(Core::new(Post { here: core, mailboxes }, config, follow));
+        (Rc::new(Self { core, view: RefCell::default(), replicas: RefCell::default() }), followers)
+    }
+
+    /// Serves the core's mailbox for ever. Must run on that core's ring.
+    pub async fn run(self: Rc<Self>) {
+        let (core, config) = (Rc::clone(&self.core), self.config());
+        self.every(config.retention_check_interval, Replica::enforce_retention);
         let producer_idle = config.producer_expiration;
-        shard.every(config.checkpoint_interval, move |replica| replica.tidy(producer_idle));
+        self.every(config.checkpoint_interval, move |replica| replica.tidy(producer_idle));
+        spawn_local(async move { core.keep_time().await });
         spawn_local(async {
             loop {
                 tokio::time::sleep(BUFFER_RELEASE_INTERVAL).await;
                 buffers::release_if_idle();
             }
         });
-        shard.post.deliver_to(&shard).await;
+        self.core.post.deliver_to(&self).await;
     }
 
+    pub fn config(&self) -> &NodeConfig {
+        &self.core.config
+    }
+
+    /// What requests go by.
     pub fn view(&self) -> Rc<View> {
         Rc::clone(&self.view.borrow())
     }
 
-    pub fn set_view(&self, view: View) {
-        self.view.replace(Rc::new(view));
+    /// What the replicas go by.
+    pub fn adopted_view(&self) -> Rc<View> {
+        self.core.view()
+    }
+
+    /// Gives the replicas their duties and settings. Every core does so before any serves the view.
+    pub fn adopt(&self, view: View) {
+        let view = Rc::new(view);
+        let old = self.core.view.replace(Rc::clone(&view));
+        let same_brokers =
+            old.standing == view.standing && old.image.brokers().eq(view.image.brokers());
+        let is_same = |route: &Arc<Route>| {
+            same_brokers && old.by_id(route.topic.id).is_ok_and(|old| Arc::ptr_eq(old, route))
+        };
+        let changed = view.routes().filter(|route| !is_same(route)).flat_map(|it| it.partitions());
+        let own = changed.filter(|(_, home)| home.core == self.core.post.here);
+        own.filter_map(|(id, _)| self.replica(id).ok()).for_each(|replica| replica.adopt_view());
+        self.core.review_troubles();
+    }
+
+    pub fn serve_adopted_view(&self) {
+        self.view.replace(self.core.view());
     }
 
     /// Recovers or creates a partition's log. If that fails, its requests get a storage error.
     pub async fn open(&self, assignment: Assignment) -> Result<(), LogError> {
         let id = assignment.id;
-        let opened = Replica::open(assignment, self.config.node_id, Rc::clone(&self.post)).await;
+        let opened = Replica::open(assignment, Rc::clone(&self.core)).await;
         self.replicas.borrow_mut().insert(id, opened.as_ref().ok().cloned());
+        match &opened {
+            Ok(replica) => {
+                self.core.end_trouble(id);
+                replica.adopt_view();
+            }
+            Err(error) if error.is_shortage() => self.core.note_trouble(id, Trouble::Shortage),
+            Err(_) => self.core.note_trouble(id, Trouble::Failure),
+        }
         opened.map(drop)
     }
 
-    pub fn configure(&self, id: PartitionId, config: Arc<TopicConfig>) {
+    /// Takes a partition offline, because its data folder has failed.
+    pub fn abandon(&self, id: PartitionId) {
         if let Ok(replica) = self.replica(id) {
-            replica.configure(config);
+            replica.go_offline();
         }
     }
 
@@ -92,6 +142,7 @@ impl Shard {
         if let Some(replica) = replica.flatten() {
             replica.quiesce().await;
         }
+        self.core.end_trouble(id);
     }
 
     /// Finishes the queued writes, then flushes and checkpoints every log. Returns what failed.

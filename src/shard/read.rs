@@ -7,17 +7,30 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tokio::task::spawn_local;
 
-use super::replica::State;
+use super::replica::{State, extent};
 use super::{Answer, Replica, Slot, Watch};
 use crate::io::Access;
 use crate::io::blocking::{self, Lane};
 use crate::log::{Located, LogError, ReadPlan};
-use crate::types::{LeaderEpoch, Offset, Timestamp};
+use crate::partition::{FollowerFetch, Reader, check_position};
+use crate::types::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
     Uncommitted,
     Committed,
+}
+
+/// Who fetches.
+#[derive(Clone, Debug)]
+pub enum Fetcher {
+    Consumer {
+        isolation: Isolation,
+        reader: Reader,
+        /// The brokers that it would rather read from than from this one.
+        nearer: Option<Arc<[NodeId]>>,
+    },
+    Follower(NodeId, BrokerEpoch),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +39,8 @@ pub struct ReadRequest {
     pub current_epoch: LeaderEpoch,
     /// The epoch of the record before `offset`, as the reader has it.
     pub last_fetched_epoch: LeaderEpoch,
+    /// A follower's own.
+    pub log_start: Offset,
 }
 
 #[derive(Debug)]
@@ -33,9 +48,19 @@ pub struct Read {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub log_start: Offset,
-    pub diverging: Option<(LeaderEpoch, Offset)>,
+    pub reading: Reading,
+}
+
+#[derive(Debug)]
+pub enum Reading {
+    Nothing,
     /// All that the reader may see of one segment. The caller applies the byte limits.
-    pub records: Option<Located>,
+    Records(Located),
+    /// The reader's log departs from this one in this epoch, which ends here.
+    Diverged(LeaderEpoch, Offset),
+    OutOfRange,
+    /// The consumer should read from this replica.
+    Elsewhere(NodeId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,22 +81,29 @@ pub struct Found {
 }
 
 impl Replica {
-    /// Unless there is surely enough to read, `watch` hears of everything that arrives later.
+    /// `watch` gets the token at the partition's next change, and hears of all that arrives.
     pub fn read(
         self: &Rc<Self>,
         request: ReadRequest,
-        isolation: Isolation,
-        watch: Option<&Arc<Watch>>,
+        fetcher: &Fetcher,
+        watch: Option<(&Arc<Watch>, usize)>,
         slot: Slot<Read>,
     ) {
-        let planned = self.state.borrow_mut().plan_read(request, isolation, watch);
+        let (planned, corrections) = {
+            let state = &mut *self.state.borrow_mut();
+            (self.plan_read(state, request, fetcher, watch), state.corrections)
+        };
         let (read, plan) = match planned {
             Ok((read, Some(plan))) => (read, plan),
             other => return slot.fill(other.map(|(read, _)| read)),
         };
         let finish = move |replica: &Self, located| {
-            let records = replica.check_read(located, request.offset);
-            slot.fill(records.map(|located| Read { records: Some(located), ..read }));
+            let reading = match replica.check_read(located, request.offset, corrections) {
+                Err(ResponseError::OffsetOutOfRange) => Ok(Reading::OutOfRange),
+                located => located.map(Reading::Records),
+            };
+            let log_start = replica.state.borrow().log.start();
+            slot.fill(reading.map(|reading| Read { reading, log_start, ..read }));
         };
         match plan.run(Access::Cached) {
             Err(error) if error.would_block() => {
@@ -85,6 +117,43 @@ impl Replica {
         }
     }
 
+    fn plan_read(
+        self: &Rc<Self>,
+        state: &mut State,
+        request: ReadRequest,
+        fetcher: &Fetcher,
+        watch: Option<(&Arc<Watch>, usize)>,
+    ) -> Answer<(Read, Option<ReadPlan>)> {
+        let ReadRequest { offset, current_epoch, last_fetched_epoch, log_start } = request;
+        let reader = match *fetcher {
+            Fetcher::Consumer { reader, .. } => reader,
+            Fetcher::Follower(..) => Reader::NeedsLeader,
+        };
+        state.check_reader(current_epoch, reader)?;
+        match check_position(extent(&state.log), offset, last_fetched_epoch) {
+            Ok(None) => {}
+            Ok(Some((epoch, end))) => return Ok((state.read(Reading::Diverged(epoch, end)), None)),
+            Err(_) => return Ok((state.read(Reading::OutOfRange), None)),
+        }
+        let (visible, watchers) = match *fetcher {
+            Fetcher::Consumer { isolation, ref nearer, .. } => {
+                if let Some(node) = nearer.as_ref().and_then(|it| state.best_follower(it, offset)) {
+                    return Ok((state.read(Reading::Elsewhere(node)), None));
+                }
+                (state.visible_end(isolation), &mut state.consumer_watchers)
+            }
+            Fetcher::Follower(node, broker_epoch) => {
+                let fetch = FollowerFetch { node, broker_epoch, log_start, end: offset };
+                state.role.leadership_mut()?.follower_fetched(fetch, self.core.uptime())?;
+                self.advance(state);
+                (state.log.end(), &mut state.follower_watchers)
+            }
+        };
+        watch.into_iter().for_each(|(watch, token)| watchers.add(watch, token));
+        let plan = (offset < visible).then(|| state.log.plan_read(offset, visible));
+        Ok((state.read(Reading::Nothing), plan))
+    }
+
     /// `None` if no record matches. A batch is decompressed to no more than `bytes_max`.
     pub fn find_offset(
         self: &Rc<Self>,
@@ -95,14 +164,18 @@ impl Replica {
         slot: Slot<Option<Found>>,
     ) {
         let state = self.state.borrow();
-        if let Err(error) = state.leadership.check_epoch(current_epoch) {
-            return slot.fill(Err(error));
-        }
+        let leadership =
+            state.check_reader(current_epoch, Reader::NeedsLeader).and(state.role.leadership());
+        // What is not found now may be only because the watermark trails.
+        let is_complete = match leadership {
+            Ok(leadership) => leadership.check_offsets_available(),
+            Err(error) => return slot.fill(Err(error)),
+        };
         let (start, visible) = (state.log.start(), state.visible_end(isolation));
         let at = |offset| Ok(Some(state.found(offset, Timestamp::NONE)));
         let plan = match query {
             OffsetQuery::Earliest => return slot.fill(at(start)),
-            OffsetQuery::Latest => return slot.fill(at(visible)),
+            OffsetQuery::Latest => return slot.fill(is_complete.and(at(visible))),
             OffsetQuery::Tiered => return slot.fill(Ok(None)),
             OffsetQuery::AtOrAfter(target) => state.log.plan_time_search(target, start),
             // As in Kafka, this may name a deleted record whose segment still exists.
@@ -110,17 +183,21 @@ impl Replica {
                 state.log.plan_time_search(state.log.max_timestamp(), Offset(0))
             }
         };
-        let replica = Rc::clone(self);
+        let (replica, corrections) = (Rc::clone(self), state.corrections);
         spawn_local(async move {
             let found = blocking::run(Lane::Codec, move || plan.run(bytes_max)).await;
             // If retention took the segment, the client asks again after this error.
-            let found = replica.check_read(found, start).map_err(|error| match error {
-                ResponseError::OffsetOutOfRange => ResponseError::OffsetNotAvailable,
-                error => error,
-            });
+            let found =
+                replica.check_read(found, start, corrections).map_err(|error| match error {
+                    ResponseError::OffsetOutOfRange => ResponseError::OffsetNotAvailable,
+                    error => error,
+                });
             let state = replica.state.borrow();
             let visible = found.map(|found| found.filter(|&(offset, _)| offset < visible));
-            slot.fill(visible.map(|found| found.map(|(offset, time)| state.found(offset, time))));
+            slot.fill(visible.and_then(|found| match found {
+                Some((offset, time)) => Ok(Some(state.found(offset, time))),
+                None => is_complete.map(|()| None),
+            }));
         });
     }
 
@@ -131,16 +208,24 @@ impl Replica {
         current_epoch: LeaderEpoch,
     ) -> Answer<Option<(LeaderEpoch, Offset)>> {
         let state = self.state.borrow();
-        state.leadership.check_epoch(current_epoch)?;
+        state.check_reader(current_epoch, Reader::NeedsLeader)?;
         Ok(state.log.epochs().end_of(asked, state.log.end()))
     }
 
     /// Judges a plan that began at `from`. Meanwhile the folder may have passed to a new topic of
-    /// the same name, or retention may have removed the segment.
-    fn check_read<T>(&self, outcome: Result<T, LogError>, from: Offset) -> Answer<T> {
+    /// the same name, the log may have been cut, or retention may have removed the segment.
+    fn check_read<T>(
+        &self,
+        outcome: Result<T, LogError>,
+        from: Offset,
+        corrections: u64,
+    ) -> Answer<T> {
         self.check_online()?;
+        let mut state = self.state.borrow_mut();
+        if state.is_correcting || state.corrections != corrections {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
         outcome.map_err(|error| {
-            let mut state = self.state.borrow_mut();
             if from < state.log.start() {
                 return ResponseError::OffsetOutOfRange;
             }
@@ -154,50 +239,31 @@ impl Replica {
 }
 
 impl State {
+    fn check_reader(&self, epoch: LeaderEpoch, reader: Reader) -> Answer<()> {
+        self.role.check_read(epoch, reader)?;
+        if self.is_correcting { Err(ResponseError::NotLeaderOrFollower) } else { Ok(()) }
+    }
+
     fn visible_end(&self, isolation: Isolation) -> Offset {
         match isolation {
-            Isolation::Uncommitted => self.leadership.high_watermark(),
-            Isolation::Committed => self.leadership.last_stable(),
+            Isolation::Uncommitted => self.role.high_watermark(),
+            Isolation::Committed => self.role.last_stable(),
         }
+    }
+
+    /// The one of `among` that is in sync, holds `offset` and is furthest along.
+    fn best_follower(&self, among: &[NodeId], offset: Offset) -> Option<NodeId> {
+        let holding = self.role.leadership().ok()?.followers_holding(offset);
+        let best = holding.filter(|(node, _)| among.contains(node)).max_by_key(|&(_, end)| end);
+        best.map(|(node, _)| node)
     }
 
     fn found(&self, offset: Offset, timestamp: Timestamp) -> Found {
         Found { offset, timestamp, epoch: self.log.epochs().at(offset) }
     }
 
-    fn plan_read(
-        &mut self,
-        request: ReadRequest,
-        isolation: Isolation,
-        watch: Option<&Arc<Watch>>,
-    ) -> Answer<(Read, Option<ReadPlan>)> {
-        self.leadership.check_epoch(request.current_epoch)?;
-        let mut read = Read {
-            high_watermark: self.leadership.high_watermark(),
-            last_stable: self.leadership.last_stable(),
-            log_start: self.log.start(),
-            diverging: None,
-            records: None,
-        };
-        if request.offset < self.log.start() {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        if request.last_fetched_epoch != LeaderEpoch::NONE {
-            let ended = self.log.epochs().end_of(request.last_fetched_epoch, self.log.end());
-            let (epoch, end) = ended.ok_or(ResponseError::OffsetOutOfRange)?;
-            if epoch < request.last_fetched_epoch || end < request.offset {
-                read.diverging = Some((epoch, end));
-                return Ok((read, None));
-            }
-        }
-        if request.offset > self.log.end() {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        let visible = self.visible_end(isolation);
-        let plan = (request.offset < visible).then(|| self.log.plan_read(request.offset, visible));
-        if let Some(watch) = watch.filter(|watch| plan.is_none() || watch.min_bytes > 1) {
-            self.watchers.add(watch);
-        }
-        Ok((read, plan))
+    fn read(&self, reading: Reading) -> Read {
+        let (high_watermark, last_stable) = (self.role.high_watermark(), self.role.last_stable());
+        Read { high_watermark, last_stable, log_start: self.log.start(), reading }
     }
 }

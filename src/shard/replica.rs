@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,29 +14,28 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::append::Waiter;
-use super::mailbox::Post;
+use super::core::{Core, Trouble};
+use super::keeper::Deletion;
 use super::watch::Watchers;
-use super::{Answer, Slot, now};
+use super::{Answer, Notice, now};
 use crate::config::TopicConfig;
 use crate::io::blocking::{self, Lane};
 use crate::log::{Derived, Log, LogError, folder};
-use crate::metadata::Partition;
-use crate::partition::{Leadership, Producers};
+use crate::partition::{Correction, Extent, Producers, Role};
 use crate::record::Batch;
-use crate::types::{NodeId, Offset, PartitionId};
+use crate::types::{BrokerEpoch, Offset, PartitionId};
 
 /// A partition that a core is to own.
 #[derive(Clone)]
 pub struct Assignment {
     pub id: PartitionId,
     pub folder: PathBuf,
-    pub partition: Partition,
     pub config: Arc<TopicConfig>,
 }
 
 pub struct Replica {
-    pub(super) node: NodeId,
-    pub(super) post: Rc<Post>,
+    pub id: PartitionId,
+    pub(super) core: Rc<Core>,
     pub(super) state: RefCell<State>,
     /// Signalled when the writer or the keeper ends.
     pub(super) task_ended: Notify,
@@ -47,16 +46,31 @@ pub(super) struct State {
     pub config: Arc<TopicConfig>,
     pub log: Log,
     pub producers: Producers,
-    pub leadership: Leadership,
+    pub role: Role,
+    /// The broker epoch in which the role was taken up.
+    pub standing: Option<BrokerEpoch>,
+    /// Counts resignations.
+    pub tenure: u64,
+    /// From resigning until the writer has come to rest.
+    pub duty_wanted: bool,
     /// Batches that have their offsets and wait for the writer.
     pub queue: VecDeque<Batch>,
-    /// Produce requests that wait for the high watermark, oldest first.
-    pub waiters: VecDeque<Waiter>,
-    pub watchers: Watchers,
-    /// Written since the watchers were last told.
+    /// Produce requests, oldest first, for each kind of `Acks`.
+    pub waiters: [VecDeque<Waiter>; 2],
+    pub deletions: Vec<Deletion>,
+    pub consumer_watchers: Watchers,
+    pub follower_watchers: Watchers,
+    /// The high watermark that consumers were last told of, and the bytes written beyond it.
+    pub announced: Offset,
     pub unannounced_bytes: usize,
-    /// DeleteRecords requests that wait for their start offset to be saved.
-    pub deletions: Vec<(Offset, Slot<Offset>)>,
+    /// The leader's high watermark and log start, to be followed once the queue is written.
+    pub leader_marks: Option<(Offset, Offset)>,
+    /// Waits for the writer.
+    pub correction: Option<Correction>,
+    /// While this is set, `log` does not describe the files.
+    pub is_correcting: bool,
+    /// Counts them, which tells work that was planned on a log since replaced.
+    pub corrections: u64,
     /// Set when the disk is full: appends are refused until then.
     pub paused_until: Option<Instant>,
     pub read_fault_reported: bool,
@@ -64,6 +78,7 @@ pub(super) struct State {
     pub writer_runs: bool,
     pub keeper_runs: bool,
     pub flush_timer_runs: bool,
+    pub ticks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,14 +91,10 @@ pub(super) enum Status {
 }
 
 impl Replica {
-    pub(super) async fn open(
-        assignment: Assignment,
-        node: NodeId,
-        post: Rc<Post>,
-    ) -> Result<Rc<Self>, LogError> {
-        let Assignment { id, folder, partition, config } = assignment;
+    pub(super) async fn open(assignment: Assignment, core: Rc<Core>) -> Result<Rc<Self>, LogError> {
+        let Assignment { id, folder, config } = assignment;
         let settings = Arc::clone(&config);
-        let (mut log, producers) = blocking::run(Lane::Foreground, move || {
+        let (log, producers) = blocking::run(Lane::Foreground, move || {
             folder::claim(&folder, id.topic)?;
             let (mut log, producers) =
                 Log::open::<Producers>(&folder, settings.index_interval_bytes, now())?;
@@ -97,39 +108,38 @@ impl Replica {
         })
         .await?;
 
-        log.begin_epoch(partition.leader_epoch, log.end());
-        let mut leadership =
-            Leadership::new(partition.leader_epoch, &partition.isr, log.start(), log.end());
-        leadership.replica_reached(node, log.end());
         let state = State {
             status: Status::Online,
             config,
+            role: Role::new(core.config.node_id, id, log.committed()),
+            announced: log.committed(),
             log,
             producers,
-            leadership,
+            standing: None,
+            tenure: 0,
+            duty_wanted: false,
             queue: VecDeque::new(),
-            waiters: VecDeque::new(),
-            watchers: Watchers::default(),
-            unannounced_bytes: 0,
+            waiters: Default::default(),
             deletions: Vec::new(),
+            consumer_watchers: Watchers::default(),
+            follower_watchers: Watchers::default(),
+            unannounced_bytes: 0,
+            leader_marks: None,
+            correction: None,
+            is_correcting: false,
+            corrections: 0,
             paused_until: None,
             read_fault_reported: false,
             roll_wanted: false,
             writer_runs: false,
             keeper_runs: false,
             flush_timer_runs: false,
+            ticks: false,
         };
         let replica =
-            Rc::new(Self { node, post, state: RefCell::new(state), task_ended: Notify::new() });
+            Rc::new(Self { id, core, state: RefCell::new(state), task_ended: Notify::new() });
         replica.start_keeper(&mut replica.state.borrow_mut());
         Ok(replica)
-    }
-
-    pub(super) fn configure(self: &Rc<Self>, config: Arc<TopicConfig>) {
-        let mut state = self.state.borrow_mut();
-        state.config = config;
-        // A stricter flush policy applies to what is already written.
-        self.start_writer(&mut state);
     }
 
     pub(super) fn check_online(&self) -> Answer<()> {
@@ -140,18 +150,26 @@ impl Replica {
         }
     }
 
+    pub fn folder(&self) -> Arc<Path> {
+        Arc::clone(self.state.borrow().log.folder())
+    }
+
     pub fn size_bytes(&self) -> u64 {
         self.state.borrow().log.size_bytes()
     }
 
     /// Takes the partition offline after a disk fault.
     pub(super) fn fail(&self, error: &LogError) {
+        tracing::error!("{error}; {:?} is offline until the node restarts", self.folder());
+        self.go_offline();
+    }
+
+    pub(super) fn go_offline(&self) {
+        self.core.view().notify(Notice::DiskFault);
         let mut state = self.state.borrow_mut();
-        tracing::error!("{error}; {:?} is offline until the node restarts", state.log.folder());
         state.status = Status::Failed;
-        state.fail_unwritten();
-        state.fail_deletions();
-        state.watchers.release(&self.post);
+        self.resign(&mut state, ResponseError::KafkaStorageError);
+        self.core.note_trouble(self.id, Trouble::Failure);
     }
 
     /// Refuses new requests, and returns once the writer and the keeper have ended.
@@ -163,7 +181,7 @@ impl Replica {
                     state.status = Status::Closing;
                 }
                 if !state.writer_runs && !state.keeper_runs {
-                    return state.watchers.release(&self.post);
+                    return self.resign(&mut state, ResponseError::NotLeaderOrFollower);
                 }
             }
             self.task_ended.notified().await;
@@ -183,4 +201,8 @@ impl Replica {
 /// Whether `flush.messages` demands a flush before anything more is acknowledged.
 pub(super) fn flush_is_due(log: &Log, config: &TopicConfig) -> bool {
     log.end() - log.flushed() >= config.flush_messages
+}
+
+pub(super) fn extent(log: &Log) -> Extent<'_> {
+    Extent { start: log.start(), end: log.end(), epochs: log.epochs() }
 }

@@ -7,15 +7,29 @@ use kafka_protocol::ResponseError;
 
 use super::Answer;
 use crate::config::TopicConfig;
-use crate::metadata::{Image, Topic};
-use crate::types::{CoreId, PartitionId, TopicId, TopicName};
+use crate::metadata::{Image, Report, Topic};
+use crate::types::{BrokerEpoch, CoreId, PartitionId, TopicId, TopicName};
 
 /// Immutable. A partition appears in a view only after its core has opened it.
 #[derive(Clone, Default)]
 pub struct View {
     pub image: Arc<Image>,
+    /// This process's epoch in `image`. Without one its replicas are idle.
+    pub standing: Option<BrokerEpoch>,
     routes: Arc<Routes>,
+    notices: Option<Notices>,
 }
+
+/// What a core has to tell the rest of the node.
+pub enum Notice {
+    /// For the controller.
+    Report(BrokerEpoch, Report),
+    /// Something that was written may have been lost.
+    DiskFault,
+}
+
+/// Must not block.
+pub type Notices = Arc<dyn Fn(Notice) + Send + Sync>;
 
 #[derive(Default)]
 struct Routes {
@@ -26,8 +40,8 @@ struct Routes {
 pub struct Route {
     pub topic: Arc<Topic>,
     pub config: Arc<TopicConfig>,
-    /// One for each partition.
-    pub homes: Vec<Home>,
+    /// For each partition, unless this node holds no replica of it.
+    pub homes: Vec<Option<Home>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,12 +52,28 @@ pub struct Home {
 }
 
 impl View {
-    pub fn new(image: Arc<Image>, routes: impl IntoIterator<Item = Arc<Route>>) -> Self {
+    pub fn new(
+        image: Arc<Image>,
+        standing: Option<BrokerEpoch>,
+        routes: impl IntoIterator<Item = Arc<Route>>,
+        notices: Notices,
+    ) -> Self {
         let by_id: HashMap<_, _> =
             routes.into_iter().map(|route| (route.topic.id, route)).collect();
         let by_name =
             by_id.values().map(|route| (route.topic.name.clone(), route.clone())).collect();
-        Self { image, routes: Arc::new(Routes { by_id, by_name }) }
+        Self {
+            image,
+            standing,
+            routes: Arc::new(Routes { by_id, by_name }),
+            notices: Some(notices),
+        }
+    }
+
+    pub(super) fn notify(&self, notice: Notice) {
+        if let Some(notices) = &self.notices {
+            notices(notice);
+        }
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
@@ -67,12 +97,14 @@ impl Route {
     pub fn locate(&self, index: i32) -> Answer<(CoreId, PartitionId)> {
         let home = usize::try_from(index).ok().and_then(|index| self.homes.get(index));
         let home = home.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let home = home.ok_or(ResponseError::NotLeaderOrFollower)?;
         Ok((home.core, PartitionId { topic: self.topic.id, index }))
     }
 
+    /// Those of which this node holds a replica.
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, Home)> {
         (0..)
             .zip(&self.homes)
-            .map(|(index, &home)| (PartitionId { topic: self.topic.id, index }, home))
+            .filter_map(|(index, &home)| Some((PartitionId { topic: self.topic.id, index }, home?)))
     }
 }

@@ -3,11 +3,11 @@
 
 use bytes::BufMut;
 use kafka_protocol::messages::FetchResponse;
-use kafka_protocol::protocol::{HeaderVersion, StrBytes};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 
-use super::{Response, WireError};
+use super::{NodeEndpoint, Response, WireError};
 use crate::io::FileRange;
-use crate::types::{LeaderEpoch, Offset, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
@@ -24,6 +24,8 @@ pub struct FetchReply {
     pub session_id: i32,
     /// Neighbours of the same topic are sent under one heading.
     pub partitions: Vec<FetchedPartition>,
+    /// Of the leaders that `partitions` name. Only for version 16 and later.
+    pub endpoints: Vec<NodeEndpoint>,
 }
 
 #[derive(Debug)]
@@ -36,6 +38,8 @@ pub struct FetchedPartition {
     pub log_start: Offset,
     /// The epoch at which the fetcher's log departs from ours, and where that epoch ends.
     pub diverging: Option<(LeaderEpoch, Offset)>,
+    pub current_leader: Option<(NodeId, LeaderEpoch)>,
+    pub preferred_replica: Option<NodeId>,
     /// Producer ids and first offsets. `None` is sent as null.
     pub aborted: Option<Vec<(i64, Offset)>>,
     /// `None` is sent as zero bytes, never as null, which librdkafka cannot parse.
@@ -59,7 +63,7 @@ impl FetchReply {
             partitions.iter().for_each(|partition| out.partition(partition));
             out.no_tags();
         }
-        out.no_tags();
+        out.endpoints(&self.endpoints)?;
         out.response.finish()
     }
 }
@@ -82,12 +86,33 @@ impl Encoder {
         if !self.is_flexible() {
             return self.memory().put_i32(length.map_or(-1, |length| length as i32));
         }
-        let mut rest = length.map_or(0, |length| length + 1);
+        self.varint(length.map_or(0, |length| length + 1));
+    }
+
+    fn varint(&mut self, mut rest: usize) {
         while rest >= 0x80 {
             self.memory().put_u8(rest as u8 | 0x80);
             rest >>= 7;
         }
         self.memory().put_u8(rest as u8);
+    }
+
+    /// The reply's own tagged fields.
+    fn endpoints(&mut self, endpoints: &[NodeEndpoint]) -> Result<(), WireError> {
+        if endpoints.is_empty() {
+            self.no_tags();
+            return Ok(());
+        }
+        let mut field = Self { response: Response::default(), version: self.version };
+        field.length(Some(endpoints.len()));
+        for endpoint in endpoints {
+            let encoded = endpoint.encode(field.memory(), self.version);
+            encoded.map_err(|error| WireError::Unencodable(error.to_string()))?;
+        }
+        self.memory().put_slice(&[1, 0]); // one field: number 0
+        self.varint(field.memory().len());
+        self.memory().append(field.memory());
+        Ok(())
     }
 
     fn no_tags(&mut self) {
@@ -125,20 +150,29 @@ impl Encoder {
             self.no_tags();
         }
         if self.version >= 11 {
-            self.memory().put_i32(-1); // no preferred read replica
+            self.memory().put_i32(partition.preferred_replica.map_or(-1, |node| node.0));
         }
         self.length(Some(partition.records.as_ref().map_or(0, |range| range.length)));
         if let Some(range) = &partition.records {
             self.response.files.push((self.response.memory.len(), range.clone()));
         }
-        match partition.diverging {
-            Some((epoch, end)) if self.is_flexible() => {
-                self.memory().put_slice(&[1, 0, 13]); // one tagged field: number 0, of 13 bytes
-                self.memory().put_i32(epoch.0);
-                self.memory().put_i64(end.0);
-                self.no_tags();
-            }
-            _ => self.no_tags(),
+        if !self.is_flexible() {
+            return;
+        }
+        let tags =
+            u8::from(partition.diverging.is_some()) + u8::from(partition.current_leader.is_some());
+        self.memory().put_u8(tags);
+        if let Some((epoch, end)) = partition.diverging {
+            self.memory().put_slice(&[0, 13]); // field number 0, of 13 bytes
+            self.memory().put_i32(epoch.0);
+            self.memory().put_i64(end.0);
+            self.no_tags();
+        }
+        if let Some((leader, epoch)) = partition.current_leader {
+            self.memory().put_slice(&[1, 9]);
+            self.memory().put_i32(leader.0);
+            self.memory().put_i32(epoch.0);
+            self.no_tags();
         }
     }
 }

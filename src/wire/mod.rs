@@ -9,6 +9,8 @@ mod response;
 #[cfg(test)]
 mod tests;
 
+pub use kafka_protocol::messages::fetch_response::NodeEndpoint;
+
 pub use fetch::{FetchReply, FetchedPartition, TopicKey};
 pub use guard::decode;
 pub use request::{Preamble, decode_request};

@@ -13,7 +13,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, Message};
 
 use super::*;
 use crate::io::FileRange;
-use crate::types::{LeaderEpoch, Offset, Position, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset, Position, TopicId};
 
 fn versions<M: Message>() -> std::ops::RangeInclusive<i16> {
     M::VERSIONS.min..=M::VERSIONS.max
@@ -106,6 +106,7 @@ fn fetch_replies_match_the_librarys_byte_for_byte() {
             for (index, length) in [(0, 0), (1, 127), (2, 17_000)] {
                 let range = FileRange { file: Arc::clone(&file), start: Position(3), length };
                 let diverging = index == 0 && version >= 12;
+                let hinted = index < 2 && version >= 16;
                 ours.partitions.push(FetchedPartition {
                     topic: topic.clone(),
                     index,
@@ -114,6 +115,8 @@ fn fetch_replies_match_the_librarys_byte_for_byte() {
                     last_stable: Offset(20),
                     log_start: Offset(10),
                     diverging: diverging.then_some((LeaderEpoch(4), Offset(5))),
+                    current_leader: hinted.then_some((NodeId(2), LeaderEpoch(8))),
+                    preferred_replica: (version >= 11).then_some(NodeId(3)),
                     aborted: (index > 0).then(|| vec![(6, Offset(7)); index as usize - 1]),
                     records: (length > 0).then_some(range),
                 });
@@ -131,10 +134,22 @@ fn fetch_replies_match_the_librarys_byte_for_byte() {
                         (index > 0).then(|| vec![aborted; index as usize - 1]),
                     )
                     .with_records(Some(contents[3..3 + length].to_vec().into()));
+                if hinted {
+                    partition.current_leader.leader_id = 2.into();
+                    partition.current_leader.leader_epoch = 8;
+                }
+                if version >= 11 {
+                    partition.preferred_read_replica = 3.into();
+                }
                 partitions.push(partition);
             }
             let heading = FetchableTopicResponse::default().with_topic(TopicName(name.into()));
             theirs.responses.push(heading.with_topic_id(id).with_partitions(partitions));
+        }
+        if version >= 17 {
+            let endpoint = NodeEndpoint::default().with_host("h".repeat(200).into()).with_port(9);
+            ours.endpoints = vec![endpoint.clone(), endpoint.with_rack(Some("r".into()))];
+            theirs.node_endpoints = ours.endpoints.clone();
         }
         let expected = Response::encode(77, &theirs, version).unwrap().memory;
         let mut twice = ours.encode(77, version).unwrap();

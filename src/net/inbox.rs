@@ -8,8 +8,8 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::io::{Receive, Socket, buffers};
-use crate::wire::LENGTH_BYTES;
 
+const LENGTH_BYTES: usize = size_of::<i32>();
 const WINDOW_BYTES_MIN: usize = 4 << 10;
 const WINDOW_BYTES_MAX: usize = 128 << 10;
 /// A larger frame gets a buffer to itself, so that only its first few bytes are ever copied.

@@ -1,0 +1,28 @@
+//! Length-prefixed frames over a core's sockets. Knows nothing of what they hold.
+
+mod inbox;
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::net::{TcpSocket, lookup_host};
+
+pub use inbox::{BadLength, Inbox};
+
+use crate::io::Socket;
+
+/// `receive_buffer_bytes` of `None` leaves the size to the kernel.
+pub async fn connect(
+    host: &str,
+    port: u16,
+    receive_buffer_bytes: Option<usize>,
+) -> io::Result<Socket> {
+    // IPv4 first, as a listener chooses for a name that has both.
+    let address = lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv6() { TcpSocket::new_v6()? } else { TcpSocket::new_v4()? };
+    if let Some(bytes) = receive_buffer_bytes {
+        socket.set_recv_buffer_size(bytes as u32)?;
+    }
+    Socket::new(socket.connect(address).await?.into_std()?)
+}

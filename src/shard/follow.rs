@@ -1,0 +1,193 @@
+//! A follower's side of a replica: where to fetch from, and what to do with the leader's answer.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::replica::{State, Status, extent};
+use super::{Replica, now};
+use crate::io::blocking::{self, Lane};
+use crate::log::{self, Log, LogError};
+use crate::partition::{self, Correction, Duty, Fetched, Producers};
+use crate::record::{self, Batch, HEADER_BYTES, HeaderError};
+use crate::types::{LeaderEpoch, NodeId, Offset};
+
+/// What a follower tells its leader. Everything before `offset` is as safe as the topic asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchPosition {
+    pub epoch: LeaderEpoch,
+    pub offset: Offset,
+    pub last_epoch: LeaderEpoch,
+    pub log_start: Offset,
+    /// Tells an answer that outlived the duty in which it was asked for.
+    tenure: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Following {
+    From(FetchPosition),
+    /// It is being written or corrected, or its disk is full.
+    Busy,
+    Ended,
+}
+
+#[derive(Debug)]
+pub enum LeaderSays {
+    Records { bytes: Bytes, high_watermark: Offset, log_start: Offset },
+    Diverged(LeaderEpoch, Offset),
+    OutOfRange { log_start: Offset },
+}
+
+/// What became of the leader's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taken {
+    /// [`Replica::written`] will return soon.
+    Appending,
+    /// The log is being cut, which may take a while.
+    Correcting,
+}
+
+/// An answer of which nothing was taken.
+#[derive(Debug, thiserror::Error)]
+pub enum BadAnswer {
+    #[error(transparent)]
+    Header(#[from] HeaderError),
+    #[error("the batch at offset {0} does not match its checksum")]
+    Checksum(Offset),
+    #[error("a batch begins at offset {found} where {expected} was due")]
+    Misplaced { found: Offset, expected: Offset },
+    #[error("it calls offset {0} out of range, though its log starts no later")]
+    OutOfRange(Offset),
+}
+
+impl Replica {
+    pub fn following(&self, leader: NodeId) -> Following {
+        let state = self.state.borrow();
+        match state.role.duty() {
+            Duty::Follow { leader: own, epoch } if own == leader => {
+                if state.writer_runs || state.is_paused() {
+                    return Following::Busy;
+                }
+                Following::From(FetchPosition {
+                    epoch,
+                    offset: state.log.end(),
+                    last_epoch: partition::last_epoch(extent(&state.log)),
+                    log_start: state.log.start(),
+                    tenure: state.tenure,
+                })
+            }
+            _ => Following::Ended,
+        }
+    }
+
+    /// Whether the duty in which it asked has ended.
+    pub fn has_moved_on(&self, asked: FetchPosition) -> bool {
+        self.state.borrow().tenure != asked.tenure
+    }
+
+    /// Takes the answer to a fetch from `asked`, unless the replica has moved on since.
+    pub fn replicate(
+        self: &Rc<Self>,
+        asked: FetchPosition,
+        answer: LeaderSays,
+    ) -> Result<Taken, BadAnswer> {
+        let state = &mut *self.state.borrow_mut();
+        if state.tenure != asked.tenure || state.status != Status::Online {
+            return Ok(Taken::Appending);
+        }
+        let fetched = match &answer {
+            LeaderSays::Records { bytes, .. } => {
+                let first = record::batches(bytes).next().transpose()?;
+                Fetched::Records(first.map(|batch| batch.header.base_offset))
+            }
+            &LeaderSays::Diverged(epoch, end) => Fetched::Diverged(epoch, end),
+            &LeaderSays::OutOfRange { log_start } => {
+                Fetched::OutOfRange { leader_start: log_start }
+            }
+        };
+        if let Some(correction) = partition::correction(extent(&state.log), fetched) {
+            state.correction = Some(correction);
+            self.start_writer(state);
+            return Ok(Taken::Correcting);
+        }
+        let LeaderSays::Records { bytes, high_watermark, log_start } = answer else {
+            return Err(BadAnswer::OutOfRange(asked.offset));
+        };
+        state.queue.extend(checked_batches(&bytes, asked.offset)?);
+        state.leader_marks = Some((high_watermark, log_start));
+        match state.queue.is_empty() {
+            true => self.follow_marks(state),
+            false => self.start_writer(state),
+        }
+        Ok(Taken::Appending)
+    }
+
+    /// Returns once the writer has nothing left to do.
+    pub async fn written(&self) {
+        while self.state.borrow().writer_runs {
+            self.task_ended.notified().await;
+        }
+    }
+
+    /// Moves the watermark and the start towards the leader's, as far as the log reaches.
+    pub(super) fn follow_marks(self: &Rc<Self>, state: &mut State) {
+        let Some((high_watermark, start)) = state.leader_marks.take() else { return };
+        state.role.follow_watermark(high_watermark, state.log.end());
+        let start = start.min(state.role.high_watermark());
+        if start > state.log.start() {
+            state.log.advance_start(start);
+            self.expire_segments(state);
+        }
+        self.advance(state);
+    }
+
+    /// The writer's step. The log is opened anew, so the epochs and the producers roll back by the
+    /// same code that recovers them. After an error the log in memory is not the one on disk.
+    pub(super) async fn correct(&self, correction: Correction) -> Result<(), LogError> {
+        self.state.borrow_mut().is_correcting = true;
+        while self.state.borrow().keeper_runs {
+            self.task_ended.notified().await;
+        }
+        let (folder, start, end, interval) = {
+            let State { log, config, .. } = &*self.state.borrow();
+            (log.folder().clone(), log.start(), log.end(), config.index_interval_bytes)
+        };
+        let (log, producers) = blocking::run(Lane::Foreground, move || {
+            match correction {
+                Correction::Truncate(to) => log::truncate(&folder, to).map(drop)?,
+                Correction::Restart(at) => log::restart(&folder, at)?,
+            }
+            let (mut log, producers) = Log::open::<Producers>(&folder, interval, now())?;
+            log.advance_start(start.min(log.end()));
+            tracing::info!(
+                "{folder:?} ended at {end}; to match its leader's it ends at {}",
+                log.end()
+            );
+            Ok::<_, LogError>((log, producers))
+        })
+        .await?;
+        let state = &mut *self.state.borrow_mut();
+        (state.log, state.producers) = (log, producers);
+        (state.is_correcting, state.roll_wanted) = (false, false);
+        state.corrections += 1;
+        state.role.log_corrected(extent(&state.log));
+        Ok(())
+    }
+}
+
+/// The whole batches of `bytes`, which must be intact and follow on from `next`.
+fn checked_batches(bytes: &Bytes, mut next: Offset) -> Result<Vec<Batch>, BadAnswer> {
+    let check = |batch: Result<record::BatchView, HeaderError>| {
+        let batch = batch?;
+        let (header, found) = (batch.header, batch.header.base_offset);
+        if !batch.checksum_holds() || header.last_offset_delta < 0 {
+            return Err(BadAnswer::Checksum(found));
+        }
+        if found != next {
+            return Err(BadAnswer::Misplaced { found, expected: next });
+        }
+        next = header.next_offset();
+        Ok(Batch { header, body: bytes.slice_ref(&batch.bytes[HEADER_BYTES..]) })
+    };
+    record::batches(bytes).map(check).collect()
+}
