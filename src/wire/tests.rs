@@ -123,7 +123,7 @@ fn fetch_replies_match_the_librarys_byte_for_byte() {
                 let aborted =
                     AbortedTransaction::default().with_producer_id(6.into()).with_first_offset(7);
                 let epoch = EpochEndOffset::default().with_epoch(4).with_end_offset(5);
-                let partition = PartitionData::default()
+                let mut partition = PartitionData::default()
                     .with_partition_index(index)
                     .with_error_code(index as i16)
                     .with_high_watermark(30)
