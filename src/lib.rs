@@ -21,3 +21,5 @@ pub mod wire;
 
 #[cfg(test)]
 mod seeded;
+#[cfg(test)]
+mod simulation;

@@ -69,7 +69,8 @@ pub fn correction(log: Extent, fetched: Fetched) -> Option<Correction> {
         Fetched::OutOfRange { leader_start } => {
             (log.end < leader_start || is_empty).then_some(Correction::Restart(leader_start))
         }
-        // DeleteRecords can leave the leader's start, where this log began, inside a batch.
+        // DeleteRecords can leave the leader's start, where this log began, inside a batch. That
+        // batch must then be appended at once, since the leader refuses a fetch from its base.
         Fetched::Records(first) => {
             first.filter(|&base| base < log.end && is_empty).map(Correction::Restart)
         }

@@ -105,21 +105,23 @@ impl Replica {
                 Fetched::OutOfRange { leader_start: log_start }
             }
         };
-        if let Some(correction) = partition::correction(extent(&state.log), fetched) {
-            state.correction = Some(correction);
-            self.start_writer(state);
-            return Ok(Taken::Correcting);
+        let correction = partition::correction(extent(&state.log), fetched);
+        match (answer, correction) {
+            (LeaderSays::Records { bytes, high_watermark, log_start }, _) => {
+                let next =
+                    if let Some(Correction::Restart(at)) = correction { at } else { asked.offset };
+                state.queue.extend(checked_batches(&bytes, next)?);
+                state.leader_marks = Some((high_watermark, log_start));
+            }
+            (_, None) => return Err(BadAnswer::OutOfRange(asked.offset)),
+            (_, Some(_)) => {}
         }
-        let LeaderSays::Records { bytes, high_watermark, log_start } = answer else {
-            return Err(BadAnswer::OutOfRange(asked.offset));
-        };
-        state.queue.extend(checked_batches(&bytes, asked.offset)?);
-        state.leader_marks = Some((high_watermark, log_start));
-        match state.queue.is_empty() {
+        state.correction = correction;
+        match state.queue.is_empty() && correction.is_none() {
             true => self.follow_marks(state),
             false => self.start_writer(state),
         }
-        Ok(Taken::Appending)
+        Ok(if correction.is_some() { Taken::Correcting } else { Taken::Appending })
     }
 
     /// Returns once the writer has nothing left to do.

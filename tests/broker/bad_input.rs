@@ -158,6 +158,7 @@ fn sample_frames(client: &mut Client) -> Vec<Vec<u8>> {
     add(client, out, naming!(IncrementalAlterConfigsRequest.resources.configs, resource_type = 4));
     add(client, out, DescribeLogDirsRequest::default().with_topics(Some(vec![Default::default()])));
     add(client, out, naming!(CreatePartitionsRequest.topics, name = name("none")));
+    add(client, out, ElectLeadersRequest::default());
     add(client, out, DescribeClusterRequest::default());
     add(client, out, naming!(DescribeTopicPartitionsRequest.topics, name = t()));
     for version in DeleteTopicsRequest::VERSIONS.min..=DeleteTopicsRequest::VERSIONS.max {
