@@ -13,7 +13,7 @@ pub struct Args {
     /// The partition's folder, such as ringroad-data/orders-0
     folder: PathBuf,
     /// Make the cut, after copying the segments that it touches into this new folder.
-    /// Without this option nothing is changed
+    /// Without this option nothing is cut
     #[arg(long, value_name = "FOLDER")]
     cut_and_keep_in: Option<PathBuf>,
 }
@@ -25,6 +25,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let data_folder = folder.parent().expect("a partition's folder has a name, and so a parent");
     let _lock = server::lock_data_folder(data_folder)?;
 
+    if log::finish_swap(&folder).map_err(|error| anyhow!("{error}"))? {
+        println!("Finished a compaction that was interrupted, as the node's next start would.");
+    }
     let Some(damage) = log::find_damage(&folder).map_err(|error| anyhow!("{error}"))? else {
         println!("Every batch in {folder:?} is intact.");
         return Ok(ExitCode::SUCCESS);

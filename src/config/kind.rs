@@ -27,6 +27,8 @@ pub(super) enum Kind {
     Int(Range),
     Long(Range),
     Ratio,
+    /// An amount each second.
+    Rate,
     Text,
     OneOf(&'static [&'static str]),
     List,
@@ -49,7 +51,7 @@ impl Kind {
             Self::Boolean | Self::Off(_) => ValueType::Boolean,
             Self::Int(_) => ValueType::Int,
             Self::Long(_) => ValueType::Long,
-            Self::Ratio => ValueType::Double,
+            Self::Ratio | Self::Rate => ValueType::Double,
             Self::Text | Self::OneOf(_) => ValueType::String,
             Self::List | Self::SomeOf(_) | Self::Replicas => ValueType::List,
         }
@@ -75,6 +77,10 @@ impl Kind {
                 let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
                 ratio.map(|ratio| format!("{ratio:?}"))
             }
+            Self::Rate => {
+                let rate = text.parse::<f64>().ok().filter(|rate| (1.0..=f64::MAX).contains(rate));
+                rate.map(|rate| format!("{rate:?}").to_uppercase())
+            }
             Self::Text => Some(text.to_owned()),
             Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Self::List => Some(items(text).collect::<Vec<_>>().join(",")),
@@ -95,6 +101,7 @@ impl fmt::Display for Kind {
             Self::Off(_) => f.write_str("false"),
             Self::Int(range) | Self::Long(range) => range.fmt(f),
             Self::Ratio => f.write_str("a number from 0 to 1"),
+            Self::Rate => f.write_str("a number from 1"),
             Self::Text => f.write_str("text"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List => f.write_str("a list with commas"),

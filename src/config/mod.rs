@@ -27,5 +27,5 @@ pub use error::{ConfigError, InvalidSetting};
 pub use kind::ValueType;
 pub use layers::{Layers, Overrides, Source};
 pub use listeners::Listener;
-pub use node::{Loaded, NodeConfig, load};
-pub use topic::{Cleanup, ElectionConfig, TopicConfig};
+pub use node::{CleanerConfig, Loaded, NodeConfig, load};
+pub use topic::{Cleanup, CompactionConfig, ElectionConfig, TopicConfig};

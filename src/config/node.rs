@@ -44,6 +44,7 @@ pub struct NodeConfig {
     pub fetch_sessions_max: usize,
     pub retention_check_interval: Duration,
     pub checkpoint_interval: Duration,
+    pub cleaner: CleanerConfig,
     pub producer_expiration: Duration,
     pub describe_partitions_max: usize,
     pub partitions_max: usize,
@@ -60,6 +61,15 @@ pub struct NodeConfig {
     pub reads_from_rack: bool,
     /// What the file and the flags set, for topic defaults and DescribeConfigs.
     pub(super) statics: Overrides,
+}
+
+/// The `log.cleaner` settings of the whole node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CleanerConfig {
+    pub is_enabled: bool,
+    pub backoff: Duration,
+    pub key_map_bytes: usize,
+    pub bytes_per_second: f64,
 }
 
 #[derive(Debug)]
@@ -124,6 +134,12 @@ impl NodeConfig {
             fetch_sessions_max: statics.get(&row::FETCH_SESSIONS_MAX),
             retention_check_interval: millis(&row::RETENTION_CHECK_MS),
             checkpoint_interval: millis(&row::CHECKPOINT_MS),
+            cleaner: CleanerConfig {
+                is_enabled: statics.get(&row::CLEANER_ENABLE),
+                backoff: millis(&row::CLEANER_BACKOFF_MS).max(Duration::from_millis(1)),
+                key_map_bytes: statics.get(&row::CLEANER_MAP_BYTES),
+                bytes_per_second: statics.get(&row::CLEANER_BYTES_PER_SECOND),
+            },
             producer_expiration: millis(&row::PRODUCER_EXPIRATION_MS),
             describe_partitions_max: statics.get(&row::DESCRIBE_PARTITIONS_MAX),
             partitions_max: statics.get(&row::PARTITIONS_MAX),

@@ -18,6 +18,7 @@ pub struct TopicConfig {
     /// `None` sets no limit.
     pub retention_bytes: Option<u64>,
     pub cleanup: Cleanup,
+    pub compaction: CompactionConfig,
     pub flush_messages: i64,
     pub flush_ms: i64,
     pub message_bytes_max: usize,
@@ -33,6 +34,15 @@ pub struct TopicConfig {
 pub struct Cleanup {
     pub delete: bool,
     pub compact: bool,
+}
+
+/// What counts if the policy names `compact`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionConfig {
+    pub dirty_ratio_min: f64,
+    pub lag_min_ms: i64,
+    pub lag_max_ms: i64,
+    pub delete_retention_ms: i64,
 }
 
 /// The settings of a topic that the controller acts on.
@@ -79,6 +89,12 @@ impl TopicConfig {
             cleanup: Cleanup {
                 delete: items(&policy).any(|item| item == "delete"),
                 compact: items(&policy).any(|item| item == "compact"),
+            },
+            compaction: CompactionConfig {
+                dirty_ratio_min: stack.get(&row::MIN_CLEANABLE_RATIO),
+                lag_min_ms: stack.get(&row::MIN_COMPACTION_LAG_MS),
+                lag_max_ms: stack.get(&row::MAX_COMPACTION_LAG_MS),
+                delete_retention_ms: stack.get(&row::DELETE_RETENTION_MS),
             },
             flush_messages: stack.get(&row::FLUSH_MESSAGES),
             flush_ms: stack.get(&row::FLUSH_MS),

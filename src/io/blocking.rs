@@ -1,8 +1,10 @@
 //! Work that may block or run long, moved to helper threads. They inherit the core's pinning.
 
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 /// Each lane has threads of its own, so that a long flush never delays a segment roll.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +18,8 @@ pub enum Lane {
 }
 
 const THREADS_MAX: [usize; 3] = [8, 4, 1];
+/// Leaves a thread about a tenth of a busy core: little, but enough that its work ends.
+const ASIDE_NICENESS: i32 = 10;
 
 thread_local! {
     static LANES: Rc<[Semaphore; 3]> = Rc::new(THREADS_MAX.map(Semaphore::new));
@@ -27,6 +31,20 @@ pub async fn run<T: Send + 'static>(lane: Lane, work: impl FnOnce() -> T + Send 
     let _permit = lanes[lane as usize].acquire().await.expect("lanes are never closed");
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
+        Err(error) => panic::resume_unwind(error.into_panic()),
     }
+}
+
+/// Runs long `work` at a low priority. The thread is its own, since a priority cannot be raised
+/// again.
+pub async fn run_aside<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (done, outcome) = oneshot::channel();
+    std::thread::Builder::new().name("aside".to_owned()).spawn(move || {
+        // On Linux this is the thread's alone. If it is refused, the work only gives way less.
+        let _ = rustix::process::nice(ASIDE_NICENESS);
+        let _ = done.send(panic::catch_unwind(AssertUnwindSafe(work)));
+    })?;
+    Ok(outcome.await.expect("the thread answers").unwrap_or_else(|it| panic::resume_unwind(it)))
 }

@@ -33,6 +33,7 @@ impl Log {
     ) -> usize {
         let active = self.active();
         let jitter_ms = active.jitter_seed % limits.jitter_ms.min(limits.segment_ms).max(1);
+        let age_max_ms = limits.segment_ms - jitter_ms;
         // A batch adds at most one entry to each index, and closing adds one more.
         let free = |index: &Index| {
             let capacity = limits.index_bytes as usize / index.kind.entry_bytes();
@@ -51,7 +52,7 @@ impl Log {
             }
             count < free_entries
                 && size <= limits.segment_bytes
-                && time.millis_since(began) <= limits.segment_ms - jitter_ms
+                && (header.record_count == 0 || time.millis_since(began) <= age_max_ms)
                 && header.last_offset() - active.summary.base <= i64::from(i32::MAX)
         };
         headers.enumerate().take_while(fits).count()
@@ -66,12 +67,13 @@ impl Log {
 
     /// Takes in a batch that now lies at the tail. Appends and recovery both come through here.
     pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64, now: Timestamp) {
-        assert_eq!(header.base_offset, self.end(), "batches are written in order");
+        assert!(self.gaps.lets_follow(self.end(), header.base_offset), "batches come in order");
         if self.recent.len() == RECENT_BATCHES_MAX {
             self.recent.pop_front();
         }
         self.recent.push_back(Placed {
             base_offset: header.base_offset,
+            end: header.next_offset(),
             position: self.active().summary.size,
             size_bytes: header.size_bytes(),
         });

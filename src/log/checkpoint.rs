@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::At;
 use super::index::Digest;
 use super::segment::{self, SNAPSHOT, Summary};
-use super::{Epochs, LogError};
+use super::{Epochs, LogError, Progress};
 use crate::io::file::{optional, replace};
 use crate::types::Offset;
 
@@ -28,6 +28,7 @@ pub(super) struct Checkpoint {
     pub segments: Vec<(Summary, [Digest; 2])>,
     pub epochs: Epochs,
     pub derived: Vec<u8>,
+    pub progress: Progress,
 }
 
 impl Checkpoint {
@@ -65,7 +66,8 @@ pub(super) fn seal(payload: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn load(path: &Path) -> Result<Option<Vec<u8>>, LogError> {
+/// The payload of a sealed file, if it is there and whole.
+pub(super) fn load(path: &Path) -> Result<Option<Vec<u8>>, LogError> {
     let bytes = optional(fs::read(path)).at(path)?.unwrap_or_default();
     match unseal(&bytes) {
         None => Ok(None),

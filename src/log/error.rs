@@ -37,6 +37,10 @@ impl LogError {
         matches!(self, Self::Io { source, .. } if crate::io::file::is_shortage(source))
     }
 
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+
     /// Whether a read with `Access::Cached` has to be run again where it may block.
     pub fn would_block(&self) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::WouldBlock)

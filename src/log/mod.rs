@@ -2,15 +2,18 @@
 //!
 //! A [`Log`] is the in-memory picture of bytes that are already written; its methods do no I/O.
 //! Each returns an owned plan, which the caller runs wherever blocking is allowed, and then
-//! reports back. At most one append or roll, and one upkeep, may be under way at a time.
+//! reports back. At most one append or roll, one upkeep and one compaction may be under way at a
+//! time.
 //!
 //! Knows nothing of leaders, replicas or cores.
 
 mod append;
 mod checkpoint;
+mod compaction;
 mod epochs;
 mod error;
 pub mod folder;
+mod gaps;
 mod index;
 mod read;
 mod recovery;
@@ -28,8 +31,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use append::{Roll, RollLimits};
+pub use compaction::swap::finish_swap;
+pub use compaction::{Compacted, CompactionRules, Halt, Pace, Pass, Progress};
 pub use epochs::Epochs;
 pub use error::{Damage, LogError};
+pub use gaps::{Gaps, Widening};
 pub use index::IndexKind;
 pub use read::{Located, ReadPlan, TimePlan};
 pub use recovery::Derived;
@@ -40,6 +46,7 @@ pub use truncate::{find_damage, restart, segment_files_from, truncate};
 pub use upkeep::Upkeep;
 
 use crate::types::{LeaderEpoch, Offset, Position};
+use compaction::swap::Swap;
 use segment::Segment;
 
 pub struct Log {
@@ -63,12 +70,19 @@ pub struct Log {
     saved_start: Offset,
     saved_committed: Offset,
     checkpoint_wanted: bool,
+    gaps: Gaps,
+    progress: Progress,
+    /// A compacted segment that is in `segments`, and whose files upkeep has yet to rename.
+    swap: Option<Swap>,
+    /// Every read plan holds this, so that a swap can wait for those made before it.
+    readers: Arc<()>,
 }
 
 /// Where a batch lies in its segment.
 #[derive(Clone, Copy, Debug)]
 struct Placed {
     base_offset: Offset,
+    end: Offset,
     position: Position,
     size_bytes: usize,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::At;
 use super::index::{Floor, Index, IndexKind};
 use super::segment::{Files, LOG, Segment};
-use super::{Damage, Log, LogError, Placed, Scanner};
+use super::{Damage, Flaw, Gaps, Log, LogError, Placed, Scanner};
 use crate::io::file::read_exact_at;
 use crate::io::{Access, FileRange};
 use crate::record::{BatchHeader, BatchView};
@@ -15,7 +15,7 @@ use crate::types::{Offset, Position, Timestamp};
 /// Bounds a log's open files: two for each of these, and the active segment's.
 const OPEN_CLOSED_SEGMENTS_MAX: usize = 4;
 
-/// Whole batches from one segment.
+/// Whole batches from one segment. There are none if all that was asked for is in a gap.
 #[derive(Clone, Debug)]
 pub struct Located {
     pub range: FileRange,
@@ -31,9 +31,11 @@ pub struct ReadPlan {
     /// `None` reads to the end of the segment.
     until: Option<Seek>,
     continues: bool,
+    gaps: Gaps,
+    _reader: Arc<()>,
 }
 
-/// The way to the batch that holds an offset.
+/// The way to the batch that holds an offset or, if that is in a gap, to the next.
 #[derive(Clone, Copy)]
 enum Seek {
     Found(Placed),
@@ -56,12 +58,14 @@ impl Log {
             from: self.seek(segment, from),
             until: (until < segment.summary.end).then(|| self.seek(segment, until)),
             continues: until > segment.summary.end,
+            gaps: self.gaps,
+            _reader: Arc::clone(&self.readers),
         }
     }
 
     fn seek(&self, segment: &Segment, offset: Offset) -> Seek {
-        match self.recent.partition_point(|batch| batch.base_offset <= offset).checked_sub(1) {
-            Some(at) => Seek::Found(self.recent[at]),
+        match self.recent.front().filter(|oldest| oldest.base_offset <= offset) {
+            Some(_) => Seek::Found(self.recent[self.recent.partition_point(|it| it.end <= offset)]),
             None => {
                 let relative = offset - segment.summary.base;
                 Seek::Search(offset, segment.index(IndexKind::Offset).floor(relative))
@@ -99,11 +103,12 @@ impl Log {
                 && segment.summary.max_timestamp >= target
         };
         // The first may reach the target only before `from`. The second then holds the answer.
-        let segments = self.segments.iter().filter(reaches).take(2).map(|segment| {
-            let files = Files::unopened(&self.folder, segment.summary.base);
-            (files, segment.summary.size, segment.indexes.clone())
-        });
-        TimePlan { segments: segments.collect(), target, from }
+        let segments =
+            self.segments.iter().filter(reaches).take(2).map(|segment| {
+                (segment.files.closed(), segment.summary.size, segment.indexes.clone())
+            });
+        let (gaps, _reader) = (self.gaps, Arc::clone(&self.readers));
+        TimePlan { segments: segments.collect(), target, from, gaps, _reader }
     }
 }
 
@@ -111,9 +116,9 @@ impl ReadPlan {
     pub fn run(&self, access: Access) -> Result<Located, LogError> {
         let file = self.files.log(access)?;
         let mut scanner = Scanner::lookup(file, self.size, access);
-        let first = find(&self.files, &mut scanner, self.from, access)?;
+        let first = find(&self.files, &mut scanner, self.from, self.gaps, access)?;
         let end = match self.until {
-            Some(until) => find(&self.files, &mut scanner, until, access)?.position,
+            Some(until) => find(&self.files, &mut scanner, until, self.gaps, access)?.position,
             None => self.size,
         };
         let length = first.position.bytes_until(end) as usize;
@@ -126,6 +131,7 @@ fn find(
     files: &Files,
     scanner: &mut Scanner,
     seek: Seek,
+    gaps: Gaps,
     access: Access,
 ) -> Result<Placed, LogError> {
     let (offset, floor) = match seek {
@@ -138,7 +144,16 @@ fn find(
         let header = header_at(files, scanner, position, offset)?;
         let size_bytes = header.size_bytes();
         if header.last_offset() >= offset {
-            return Ok(Placed { base_offset: header.base_offset, position, size_bytes });
+            let (base_offset, end) = (header.base_offset, header.next_offset());
+            // A follower takes a gap before the first batch of a read on trust.
+            if base_offset > offset && !gaps.lets_follow(offset, base_offset) {
+                return Err(Flaw::Misplaced(base_offset).in_file(
+                    &files.path(LOG),
+                    position,
+                    offset,
+                ));
+            }
+            return Ok(Placed { base_offset, end, position, size_bytes });
         }
         position = position + size_bytes as u64;
     }
@@ -175,6 +190,8 @@ pub struct TimePlan {
     segments: Vec<(Arc<Files>, Position, [Index; 2])>,
     target: Timestamp,
     from: Offset,
+    gaps: Gaps,
+    _reader: Arc<()>,
 }
 
 impl TimePlan {
@@ -187,7 +204,7 @@ impl TimePlan {
             let mut offset = self.from.max(files.base + indexed.map_or(0, i64::from));
             let mut scanner = Scanner::lookup(files.log(access)?, *size, access);
             let seek = Seek::Search(offset, offsets.floor(offset - files.base));
-            let mut position = find(files, &mut scanner, seek, access)?.position;
+            let mut position = find(files, &mut scanner, seek, self.gaps, access)?.position;
             while position < *size {
                 let header = header_at(files, &mut scanner, position, offset)?;
                 if header.max_timestamp >= self.target {

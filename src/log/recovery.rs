@@ -7,10 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::checkpoint::{self, Checkpoint};
+use super::compaction::swap;
 use super::error::At;
 use super::index::{Digest, Index, IndexKind};
 use super::segment::{self, Files, LOG, Segment, Summary};
-use super::{Damage, Epochs, Flaw, Log, LogError, Scanner};
+use super::{Damage, Epochs, Flaw, Gaps, Log, LogError, Progress, Scanner};
 use crate::io::Access;
 use crate::io::file::optional;
 use crate::record::BatchHeader;
@@ -21,11 +22,14 @@ pub trait Derived: Default {
     fn observe(&mut self, header: &BatchHeader, now: Timestamp);
     fn snapshot(&self) -> Vec<u8>;
     fn restore(snapshot: &[u8]) -> Option<Self>;
+    /// The base offsets of the batches whose headers, observed alone, would give this state.
+    fn needed_batches(&self) -> Vec<Offset>;
 }
 
 struct Recovery {
     folder: Arc<Path>,
     index_interval_bytes: u64,
+    gaps: Gaps,
     now: Timestamp,
 }
 
@@ -36,7 +40,9 @@ impl Log {
         index_interval_bytes: u64,
         now: Timestamp,
     ) -> Result<(Self, D), LogError> {
-        let recovery = Recovery { folder: folder.into(), index_interval_bytes, now };
+        swap::settle(folder)?;
+        let gaps = Gaps::load(folder)?;
+        let recovery = Recovery { folder: folder.into(), index_interval_bytes, gaps, now };
         let checkpoint = Checkpoint::load(folder)?;
         let mut bases = VecDeque::from(segment::list(folder)?);
         if bases.is_empty() && checkpoint.is_none() {
@@ -66,13 +72,14 @@ impl Recovery {
         checkpoint: Option<Checkpoint>,
         bases: &mut VecDeque<Offset>,
     ) -> Result<(Log, Vec<u8>), LogError> {
-        let Checkpoint { start, committed, segments: mut saved, mut epochs, mut derived } =
+        let Checkpoint { start, committed, segments: mut saved, mut epochs, mut derived, progress } =
             checkpoint.unwrap_or(Checkpoint {
                 start: Offset(0),
                 committed: Offset(0),
                 segments: Vec::new(),
                 epochs: Epochs::default(),
                 derived: Vec::new(),
+                progress: Progress::NONE,
             });
         let Some(&first) = bases.front() else { return Err(self.missing(start)) };
         // Retention removes files before it writes the checkpoint.
@@ -111,6 +118,10 @@ impl Recovery {
             saved_start: start,
             saved_committed: committed,
             checkpoint_wanted: false,
+            gaps: self.gaps,
+            progress,
+            swap: None,
+            readers: Arc::default(),
         };
         Ok((log, derived))
     }
@@ -156,7 +167,8 @@ impl Recovery {
         while segment.summary.size < summary.size {
             let Summary { size: at, end, .. } = segment.summary;
             let header = scanner
-                .verified(at, end)
+                .verified(at, end, self.gaps)
+                .and_then(|header| summary.check_bounds(at, header))
                 .map_err(|flaw| flaw.in_file(&files.path(LOG), at, end))?;
             segment.observe(&header, self.index_interval_bytes, summary.written);
         }
@@ -194,11 +206,13 @@ impl Recovery {
         let mut scanner = Scanner::sweep(files.log(Access::Blocking)?, size);
         while log.active().summary.size < size {
             let (at, end) = (log.active().summary.size, log.end());
-            let header = match scanner.verified(at, end) {
+            let header = match scanner.verified(at, end, self.gaps) {
                 Ok(header) => header,
                 Err(flaw) => {
                     let path = files.path(LOG);
-                    if matches!(flaw, Flaw::Io(_)) || scanner.resumes_after(at, end).at(&path)? {
+                    if matches!(flaw, Flaw::Io(_))
+                        || scanner.resumes_after(at, end, self.gaps).at(&path)?
+                    {
                         return Err(flaw.in_file(&path, at, end));
                     }
                     return Ok(Some(flaw));

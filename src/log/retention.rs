@@ -1,7 +1,6 @@
 //! Decides which segments leave the log. Upkeep then removes their files.
 
 use super::Log;
-use super::segment::Summary;
 use crate::types::{Offset, Timestamp};
 
 /// `None` is no limit.
@@ -30,7 +29,7 @@ impl Log {
             let oldest = self.segments[0].summary;
             size_bytes -= oldest.size.0;
             let unneeded = oldest.end <= self.start
-                || retention.ms.is_some_and(|ms| now.millis_since(newest_time(&oldest)) > ms)
+                || retention.ms.is_some_and(|ms| now.millis_since(oldest.newest_time()) > ms)
                 || retention.bytes.is_some_and(|bytes| size_bytes >= bytes);
             if !unneeded || oldest.end > committed {
                 return false;
@@ -44,9 +43,4 @@ impl Log {
             self.advance_start(self.segments[0].summary.base);
         }
     }
-}
-
-/// Retention runs on record time, where the records have any.
-fn newest_time(summary: &Summary) -> Timestamp {
-    if summary.max_timestamp.0 >= 0 { summary.max_timestamp } else { summary.written }
 }

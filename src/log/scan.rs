@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use super::{Damage, LogError};
+use super::{Damage, Gaps, LogError};
 use crate::io::Access;
 use crate::io::file::read_exact_at;
 use crate::record::{BatchHeader, HEADER_BYTES, HeaderError};
@@ -71,13 +71,18 @@ impl<'a> Scanner<'a> {
         if at + header.size_bytes() as u64 > self.end { Err(Flaw::Incomplete) } else { Ok(header) }
     }
 
-    /// The header of the batch at `at`, which is intact and begins at `expected`.
-    pub fn verified(&mut self, at: Position, expected: Offset) -> Result<BatchHeader, Flaw> {
+    /// The header of the batch at `at`, which is intact and may follow one that ends at `expected`.
+    pub(super) fn verified(
+        &mut self,
+        at: Position,
+        expected: Offset,
+        gaps: Gaps,
+    ) -> Result<BatchHeader, Flaw> {
         let header = self.header(at)?;
         if !self.checksum_holds(at, &header)? {
             return Err(Flaw::Checksum);
         }
-        if header.base_offset != expected {
+        if !gaps.lets_follow(expected, header.base_offset) {
             return Err(Flaw::Misplaced(header.base_offset));
         }
         Ok(header)
@@ -102,11 +107,17 @@ impl<'a> Scanner<'a> {
 
     /// Whether an intact batch follows the flawed one at `at`, which should have begun at
     /// `expected`. If so, the flaw is damage; if not, it is a write that never finished.
-    pub(super) fn resumes_after(&mut self, at: Position, expected: Offset) -> io::Result<bool> {
+    pub(super) fn resumes_after(
+        &mut self,
+        at: Position,
+        expected: Offset,
+        gaps: Gaps,
+    ) -> io::Result<bool> {
         // The records of a torn batch may themselves hold batches. So where the header is sound
         // and only overruns the file, a successor counts only if it proves the length wrong.
         let overrun = self.bare_header(at).ok().filter(|header| {
-            header.base_offset == expected && at + header.size_bytes() as u64 > self.end
+            gaps.lets_follow(expected, header.base_offset)
+                && at + header.size_bytes() as u64 > self.end
         });
         let mut candidates = 0;
         for next in (at.0 + 1..self.end.0).map(Position) {
@@ -122,7 +133,7 @@ impl<'a> Scanner<'a> {
             let body_bytes = (at + HEADER_BYTES as u64).bytes_until(next) as u32;
             let resumes = match overrun {
                 None => self.checksum_holds(next, &later)?,
-                Some(torn) if later.base_offset != torn.next_offset() => continue,
+                Some(torn) if !gaps.lets_follow(torn.next_offset(), later.base_offset) => continue,
                 Some(torn) => self.checksum_holds(at, &BatchHeader { body_bytes, ..torn })?,
             };
             candidates += 1;

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::LogError;
 use super::error::At;
 use super::index::{Index, IndexKind};
+use super::{Flaw, LogError};
 use crate::io::Access;
 use crate::io::file::optional;
 use crate::record::BatchHeader;
@@ -33,10 +33,15 @@ pub fn base_offset_of(path: &Path) -> Option<Offset> {
 
 /// The base offsets of the segments in `folder`, in order.
 pub(super) fn list(folder: &Path) -> Result<Vec<Offset>, LogError> {
+    list_named(folder, LOG)
+}
+
+/// The offsets in the names of the files that end in `wanted`, in order.
+pub(super) fn list_named(folder: &Path, wanted: &str) -> Result<Vec<Offset>, LogError> {
     let mut bases = Vec::new();
     for entry in fs::read_dir(folder).at(folder)? {
         let path = entry.at(folder)?.path();
-        if path.extension().is_some_and(|extension| extension == LOG) {
+        if path.extension().is_some_and(|extension| extension == wanted) {
             bases.extend(base_offset_of(&path));
         }
     }
@@ -44,13 +49,14 @@ pub(super) fn list(folder: &Path) -> Result<Vec<Offset>, LogError> {
     Ok(bases)
 }
 
-/// Removes a segment's files, the `.log` last, so that a crash leaves no orphans.
-pub(super) fn remove(folder: &Path, base: Offset) -> Result<(), LogError> {
+/// A segment's files, the `.log` last, so that a crash while removing them leaves no orphans.
+pub(super) fn paths(folder: &Path, base: Offset) -> impl Iterator<Item = PathBuf> {
     let indexes = IndexKind::BOTH.map(IndexKind::extension);
-    indexes.into_iter().chain([SNAPSHOT, LOG]).try_for_each(|extension| {
-        let path = path_of(folder, base, extension);
-        optional(fs::remove_file(&path)).map(drop).at(&path)
-    })
+    indexes.into_iter().chain([SNAPSHOT, LOG]).map(move |it| path_of(folder, base, it))
+}
+
+pub(super) fn remove(folder: &Path, base: Offset) -> Result<(), LogError> {
+    paths(folder, base).try_for_each(|path| optional(fs::remove_file(&path)).map(drop).at(&path))
 }
 
 /// A segment's files, each opened when first read. They close with the last plan that uses them.
@@ -60,12 +66,35 @@ pub(super) struct Files {
     pub base: Offset,
     log: OnceLock<Arc<File>>,
     indexes: [OnceLock<Arc<File>>; 2],
+    /// They do not have their names yet, so they could not be opened again.
+    is_pinned: bool,
 }
 
 impl Files {
     pub fn unopened(folder: &Arc<Path>, base: Offset) -> Arc<Self> {
         let folder = Arc::clone(folder);
-        Arc::new(Self { folder, base, log: OnceLock::new(), indexes: Default::default() })
+        Arc::new(Self {
+            folder,
+            base,
+            log: OnceLock::new(),
+            indexes: Default::default(),
+            is_pinned: false,
+        })
+    }
+
+    pub fn pinned(
+        folder: &Arc<Path>,
+        base: Offset,
+        log: Arc<File>,
+        indexes: [Arc<File>; 2],
+    ) -> Arc<Self> {
+        let (folder, indexes) = (Arc::clone(folder), indexes.map(OnceLock::from));
+        Arc::new(Self { folder, base, log: log.into(), indexes, is_pinned: true })
+    }
+
+    /// The same files, holding none open that need not be.
+    pub fn closed(self: &Arc<Self>) -> Arc<Self> {
+        if self.is_pinned { Arc::clone(self) } else { Self::unopened(&self.folder, self.base) }
     }
 
     /// Makes the files of an empty segment. The `.log` comes last: with it, the segment exists.
@@ -131,6 +160,22 @@ pub(super) struct Summary {
     max_timestamp_offset: Offset,
     indexed_position: Position,
     indexed_timestamp: Timestamp,
+}
+
+impl Summary {
+    /// Retention and compaction run on record time, where the records have any.
+    pub fn newest_time(&self) -> Timestamp {
+        if self.max_timestamp.0 >= 0 { self.max_timestamp } else { self.written }
+    }
+
+    /// Where gaps are allowed, only the segment's end shows that its last batch has moved.
+    pub fn check_bounds(&self, at: Position, header: BatchHeader) -> Result<BatchHeader, Flaw> {
+        let fits = match at + header.size_bytes() as u64 == self.size {
+            true => header.next_offset() == self.end,
+            false => header.next_offset() < self.end,
+        };
+        if fits { Ok(header) } else { Err(Flaw::Misplaced(header.base_offset)) }
+    }
 }
 
 #[derive(Debug)]
@@ -202,7 +247,7 @@ impl Segment {
     }
 
     pub fn close_files(&mut self) {
-        self.files = Files::unopened(&self.files.folder, self.files.base);
+        self.files = self.files.closed();
     }
 }
 

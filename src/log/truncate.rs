@@ -5,24 +5,30 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::{self, Checkpoint};
+use super::compaction::swap;
 use super::error::At;
 use super::segment::{self, Files, LOG};
-use super::{Damage, Flaw, LogError, Scanner, recovery};
+use super::{Damage, Flaw, Gaps, LogError, Scanner, recovery};
 use crate::io::file::{optional, replace, sync_path};
 use crate::types::{Offset, Position};
 
-/// Removes every batch that holds `end` or a later offset, and returns the log's new end. Blocks.
+/// Removes every batch that holds `end` or a later offset, and returns the log's new end, which
+/// in a compacted log may lie well before `end`. Blocks.
 /// A crash part-way leaves a log that opens, with some of those batches still in it.
 ///
 /// The next append goes to a new file. Bytes queued on a socket still point into the old one, and
 /// must never turn into other batches.
 pub fn truncate(folder: &Path, end: Offset) -> Result<Offset, LogError> {
-    let mut bases = segment::list(folder)?;
+    swap::settle(folder)?;
+    let (mut bases, gaps) = (segment::list(folder)?, Gaps::load(folder)?);
     let later = bases.split_off(bases.partition_point(|&base| base <= end).max(1).min(bases.len()));
     let base = bases.last().copied().unwrap_or(end);
     let path = segment::path_of(folder, base, LOG);
-    let (position, end, _) =
-        if bases.is_empty() { (Position(0), end, None) } else { good_part(&path, base, end)? };
+    let (position, end, _) = if bases.is_empty() {
+        (Position(0), end, None)
+    } else {
+        good_part(&path, base, end, gaps)?
+    };
 
     rewind_checkpoint(folder, &bases, end)?;
     later.into_iter().rev().try_for_each(|base| segment::remove(folder, base))?;
@@ -40,6 +46,7 @@ pub fn truncate(folder: &Path, end: Offset) -> Result<Offset, LogError> {
 /// Empties a closed log, and lets it begin at `start`. Blocks. A crash part-way leaves a log that
 /// opens, as a prefix of the old one or as an empty one.
 pub fn restart(folder: &Path, start: Offset) -> Result<(), LogError> {
+    swap::settle(folder)?;
     let path = folder.join(checkpoint::NAME);
     optional(fs::remove_file(&path)).and_then(|_| sync_path(folder)).at(&path)?;
     segment::list(folder)?.into_iter().rev().try_for_each(|base| segment::remove(folder, base))?;
@@ -66,6 +73,7 @@ fn rewind_checkpoint(folder: &Path, kept: &[Offset], end: Offset) -> Result<(), 
     checkpoint.derived = resume.1;
     checkpoint.start = checkpoint.start.min(end);
     checkpoint.committed = checkpoint.committed.min(end);
+    checkpoint.progress.clean_end = checkpoint.progress.clean_end.min(end);
     checkpoint.store(folder)
 }
 
@@ -75,13 +83,14 @@ fn good_part(
     path: &Path,
     base: Offset,
     end: Offset,
+    gaps: Gaps,
 ) -> Result<(Position, Offset, Option<Flaw>), LogError> {
     let file = File::open(path).at(path)?;
     let size = Position(file.metadata().at(path)?.len());
     let mut scanner = Scanner::sweep(&file, size);
     let (mut position, mut next) = (Position(0), base);
     while position < size {
-        match scanner.verified(position, next) {
+        match scanner.verified(position, next, gaps) {
             Ok(header) if header.next_offset() > end => break,
             Ok(header) => {
                 (position, next) = (position + header.size_bytes() as u64, header.next_offset());
@@ -93,19 +102,20 @@ fn good_part(
     Ok((position, next, None))
 }
 
-/// Reads every batch of a closed log, flushed or not, and returns the first damage.
+/// Reads every batch of a closed log, flushed or not, and returns the first damage. A swap that
+/// was under way must have been finished.
 pub fn find_damage(folder: &Path) -> Result<Option<Damage>, LogError> {
     let saved =
         Checkpoint::load(folder)?.and_then(|checkpoint| checkpoint.segments.last().copied());
     let flushed = saved.map_or(Offset(0), |(summary, _)| summary.end);
-    let bases = segment::list(folder)?;
+    let (bases, gaps) = (segment::list(folder)?, Gaps::load(folder)?);
     if bases.is_empty() && saved.is_some() {
         let (file, cause) = (folder.to_owned(), "every segment is missing".to_owned());
         return Ok(Some(Damage { file, position: Position(0), offset: flushed, cause }));
     }
     for (at, &base) in bases.iter().enumerate() {
         let file = segment::path_of(folder, base, LOG);
-        let (position, offset, flaw) = good_part(&file, base, Offset(i64::MAX))?;
+        let (position, offset, flaw) = good_part(&file, base, Offset(i64::MAX), gaps)?;
         let expected = bases.get(at + 1).copied().unwrap_or(flushed.max(offset));
         let newest_gone = saved.is_some_and(|(last, _)| at + 1 == bases.len() && last.base > base);
         let cause = match flaw {

@@ -1,5 +1,6 @@
-//! A log's background work: removing expired segments, storing index entries, and checkpoints.
-//! Appends go on meanwhile; upkeep touches only what was written before it was planned.
+//! A log's background work: swapping compacted segments in, removing expired ones, storing index
+//! entries, and checkpoints. Appends go on meanwhile; upkeep touches only what was written before
+//! it was planned.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::FileExt;
@@ -8,9 +9,10 @@ use std::sync::Arc;
 
 use super::append::sync;
 use super::checkpoint::Checkpoint;
+use super::compaction::swap::Swap;
 use super::error::At;
 use super::index::{Index, IndexKind};
-use super::segment::{self, LOG, Segment};
+use super::segment::{self, Files, LOG, Segment};
 use super::{Log, LogError};
 use crate::types::Offset;
 
@@ -19,6 +21,7 @@ const UNSTORED_INDEX_BYTES_MAX: usize = 4096;
 
 pub struct Upkeep {
     folder: Arc<Path>,
+    swap: Option<Swap>,
     doomed: Vec<Offset>,
     index_writes: Vec<IndexWrite>,
     /// What to sync first, and then the checkpoint.
@@ -54,7 +57,7 @@ impl Log {
 
     pub fn needs_upkeep(&self) -> bool {
         let is_long = |index: &Index| index.unstored().1.len() >= UNSTORED_INDEX_BYTES_MAX;
-        self.checkpoint_wanted || self.active().indexes.iter().any(is_long)
+        self.checkpoint_wanted || self.swap.is_some() || self.active().indexes.iter().any(is_long)
     }
 
     /// `derived` gives the snapshot of everything observed so far.
@@ -66,14 +69,19 @@ impl Log {
             .filter(|(_, _, (_, bytes))| !bytes.is_empty())
             .map(|(base, kind, (at, bytes))| IndexWrite { base, kind, at, bytes: bytes.to_vec() })
             .collect();
-        let checkpoint = std::mem::take(&mut self.checkpoint_wanted)
+        let checkpoint = (std::mem::take(&mut self.checkpoint_wanted) || self.swap.is_some())
             .then(|| (self.unsaved_paths(), self.checkpoint(derived())));
         let (folder, doomed) = (Arc::clone(&self.folder), self.doomed.clone());
-        Upkeep { folder, doomed, index_writes, checkpoint }
+        Upkeep { folder, swap: self.swap.clone(), doomed, index_writes, checkpoint }
     }
 
     /// Call only if `upkeep` ran without error. If it did not, a later one does its work.
     pub fn finish_upkeep(&mut self, upkeep: Upkeep) {
+        if let Some(swap) = upkeep.swap {
+            self.swap = None;
+            let files = Files::unopened(&self.folder, swap.base);
+            self.segment_mut(swap.base).into_iter().for_each(|it| it.files = Arc::clone(&files));
+        }
         self.doomed.drain(..upkeep.doomed.len());
         for write in upkeep.index_writes {
             if let Some(segment) = self.segment_mut(write.base) {
@@ -85,7 +93,8 @@ impl Log {
         for (summary, _) in checkpoint.segments {
             self.flushed = self.flushed.max(summary.end);
             self.named = self.named.max(Some(summary.base));
-            if let Some(segment) = self.segment_mut(summary.base) {
+            // One that was compacted meanwhile is saved already, and not as this summary says.
+            if let Some(segment) = self.segment_mut(summary.base).filter(|it| it.is_unsaved()) {
                 segment.saved = Some(summary);
             }
         }
@@ -108,12 +117,13 @@ impl Log {
             segments,
             epochs: self.epochs.clone(),
             derived,
+            progress: self.progress,
         }
     }
 }
 
 impl Segment {
-    fn is_unsaved(&self) -> bool {
+    pub(super) fn is_unsaved(&self) -> bool {
         self.saved != Some(self.summary)
     }
 }
@@ -121,6 +131,7 @@ impl Segment {
 impl Upkeep {
     /// Blocks. Removal comes first, because on a full disk the rest needs the room that it makes.
     pub fn run(&self) -> Result<(), LogError> {
+        self.swap.iter().try_for_each(Swap::run)?;
         self.doomed.iter().try_for_each(|&base| segment::remove(&self.folder, base))?;
         for write in &self.index_writes {
             let path = segment::path_of(&self.folder, write.base, write.kind.extension());
@@ -129,6 +140,7 @@ impl Upkeep {
         }
         let Some((paths, checkpoint)) = &self.checkpoint else { return Ok(()) };
         paths.iter().try_for_each(|path| sync(path))?;
-        checkpoint.store(&self.folder)
+        checkpoint.store(&self.folder)?;
+        self.swap.iter().try_for_each(Swap::close)
     }
 }

@@ -121,4 +121,8 @@ impl Derived for Producers {
     fn restore(snapshot: &[u8]) -> Option<Self> {
         postcard::from_bytes(snapshot).ok()
     }
+
+    fn needed_batches(&self) -> Vec<Offset> {
+        self.0.values().flat_map(|it| &it.batches).map(|sent| sent.base_offset).collect()
+    }
 }

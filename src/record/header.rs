@@ -19,6 +19,7 @@ const CODEC_BITS: u16 = 0x07;
 const LOG_APPEND_TIME_BIT: u16 = 0x08;
 const TRANSACTIONAL_BIT: u16 = 0x10;
 const CONTROL_BIT: u16 = 0x20;
+const DELETE_HORIZON_BIT: u16 = 0x40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader {
@@ -152,6 +153,21 @@ impl BatchHeader {
 
     pub(super) fn set_create_time(&mut self) {
         self.attributes &= !LOG_APPEND_TIME_BIT;
+    }
+
+    /// When compaction may remove the batch's tombstones. It takes the base timestamp's place.
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        (self.attributes & DELETE_HORIZON_BIT != 0).then_some(self.base_timestamp)
+    }
+
+    pub(super) fn set_delete_horizon(&mut self, horizon: Timestamp) {
+        self.attributes |= DELETE_HORIZON_BIT;
+        self.base_timestamp = horizon;
+    }
+
+    pub(super) fn set_base_timestamp(&mut self, base: Timestamp) {
+        self.attributes &= !DELETE_HORIZON_BIT;
+        self.base_timestamp = base;
     }
 
     pub fn is_transactional(&self) -> bool {

@@ -6,6 +6,7 @@ mod builder;
 mod codec;
 mod header;
 mod records;
+mod thin;
 mod validate;
 
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use builder::{BatchBuilder, ProducerStamp};
 pub use codec::{CodecError, decompress};
 pub use header::{BatchHeader, HEADER_BYTES, HeaderError};
 pub use records::{MalformedRecord, Record, Records};
+pub use thin::thinned;
 pub use validate::{RecordFault, Rejection, Rules, single_batch, validate};
 
 /// A batch with its header apart, so that stamping the header never copies the body.

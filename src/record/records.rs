@@ -13,7 +13,7 @@ pub struct Record<'a> {
     pub timestamp: Timestamp,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    headers: &'a [u8],
+    pub(super) headers: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -24,7 +24,7 @@ impl<'a> Record<'a> {
 }
 
 /// Ends at the end of the body or after the first malformed record.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Records<'a> {
     rest: Fields<'a>,
     base_offset: Offset,
@@ -78,7 +78,7 @@ impl<'a> Iterator for Records<'a> {
 }
 
 /// Each read gives `None` if the bytes are malformed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {

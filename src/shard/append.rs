@@ -18,7 +18,7 @@ use super::replica::{State, Status, flush_is_due};
 use super::{Answer, Replica, Slot, now};
 use crate::io::blocking::{self, Lane};
 use crate::io::ring;
-use crate::log::{Derived, LogError, Roll, RollLimits};
+use crate::log::{Derived, LogError, Roll, RollLimits, Widening};
 use crate::partition::{Acks, Correction, Placement, Uptime};
 use crate::record::{Batch, HEADER_BYTES};
 use crate::types::{Offset, Timestamp, TimestampType};
@@ -53,6 +53,7 @@ pub(super) struct Waiter {
 enum Step {
     Write(Vec<Batch>),
     Roll(Roll),
+    Widen(Widening),
     Flush,
     Correct(Correction),
 }
@@ -95,6 +96,7 @@ impl Replica {
                 Step::Write(batches) => self.write(batches).await,
                 // Boxed, to keep the rare steps out of a task that is made for every write.
                 Step::Roll(roll) => Box::pin(self.roll(roll)).await,
+                Step::Widen(widening) => Box::pin(self.widen(widening)).await,
                 Step::Flush => Box::pin(self.flush()).await,
                 Step::Correct(correction) => {
                     Box::pin(self.correct(correction)).await.unwrap_or_else(|it| self.fail(&it));
@@ -186,6 +188,12 @@ impl Replica {
         if retention_waits {
             self.enforce_retention();
         }
+        Ok(())
+    }
+
+    async fn widen(&self, widening: Widening) -> Result<(), LogError> {
+        let gaps = blocking::run(Lane::Foreground, || widening.run()).await?;
+        self.state.borrow_mut().log.finish_widening(gaps);
         Ok(())
     }
 
@@ -283,6 +291,12 @@ impl State {
     fn next_write(&mut self) -> Option<Step> {
         if self.queue.is_empty() && !self.roll_wanted {
             return None;
+        }
+        // A leader compacts only below its high watermark, so one widening serves a whole catch-up.
+        if let (Some(first), Some((committed, _))) = (self.queue.front(), self.leader_marks)
+            && let Some(widening) = self.log.plan_widening(first.header.base_offset, committed)
+        {
+            return Some(Step::Widen(widening));
         }
         let limits = RollLimits {
             segment_bytes: self.config.segment_bytes,

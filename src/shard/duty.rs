@@ -20,6 +20,7 @@ impl Replica {
             && route.config != state.config
         {
             state.config = route.config.clone();
+            state.cleaning.stop();
             // A stricter flush policy applies to what is already written.
             self.start_writer(state);
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::replica::{State, Status, extent};
 use super::{Replica, now};
 use crate::io::blocking::{self, Lane};
-use crate::log::{self, Log, LogError};
+use crate::log::{self, Gaps, Log, LogError};
 use crate::partition::{self, Correction, Duty, Fetched, Producers};
 use crate::record::{self, Batch, HEADER_BYTES, HeaderError};
 use crate::types::{LeaderEpoch, NodeId, Offset};
@@ -110,7 +110,7 @@ impl Replica {
             (LeaderSays::Records { bytes, high_watermark, log_start }, _) => {
                 let next =
                     if let Some(Correction::Restart(at)) = correction { at } else { asked.offset };
-                state.queue.extend(checked_batches(&bytes, next)?);
+                state.queue.extend(checked_batches(&bytes, next, state.log.gaps())?);
                 state.leader_marks = Some((high_watermark, log_start));
             }
             (_, None) => return Err(BadAnswer::OutOfRange(asked.offset)),
@@ -147,7 +147,8 @@ impl Replica {
     /// same code that recovers them. After an error the log in memory is not the one on disk.
     pub(super) async fn correct(&self, correction: Correction) -> Result<(), LogError> {
         self.state.borrow_mut().is_correcting = true;
-        while self.state.borrow().keeper_runs {
+        self.state.borrow().cleaning.stop();
+        while self.state.borrow().keeper_runs || self.state.borrow().cleaning.runs() {
             self.task_ended.notified().await;
         }
         let (folder, start, end, interval) = {
@@ -177,19 +178,27 @@ impl Replica {
     }
 }
 
-/// The whole batches of `bytes`, which must be intact and follow on from `next`.
-fn checked_batches(bytes: &Bytes, mut next: Offset) -> Result<Vec<Batch>, BadAnswer> {
-    let check = |batch: Result<record::BatchView, HeaderError>| {
+/// The whole batches of `bytes`, which must be intact and come after `next`.
+///
+/// The leader vouches for a gap before the first, having looked that batch up. A later gap may be
+/// damage that it has not seen, so unless `gaps` expects one, the rest is left for the next fetch.
+fn checked_batches(bytes: &Bytes, mut next: Offset, gaps: Gaps) -> Result<Vec<Batch>, BadAnswer> {
+    let mut batches = Vec::new();
+    for batch in record::batches(bytes) {
         let batch = batch?;
         let (header, found) = (batch.header, batch.header.base_offset);
         if !batch.checksum_holds() || header.last_offset_delta < 0 {
             return Err(BadAnswer::Checksum(found));
         }
-        if found != next {
+        // No segment spans more offsets than this.
+        if found < next || header.last_offset() - next > i64::from(i32::MAX) {
             return Err(BadAnswer::Misplaced { found, expected: next });
         }
+        if !batches.is_empty() && !gaps.lets_follow(next, found) {
+            break;
+        }
         next = header.next_offset();
-        Ok(Batch { header, body: bytes.slice_ref(&batch.bytes[HEADER_BYTES..]) })
-    };
-    record::batches(bytes).map(check).collect()
+        batches.push(Batch { header, body: bytes.slice_ref(&batch.bytes[HEADER_BYTES..]) });
+    }
+    Ok(batches)
 }

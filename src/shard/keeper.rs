@@ -113,6 +113,7 @@ impl Replica {
         }
         self.state.borrow_mut().keeper_runs = false;
         self.task_ended.notify_waiters();
+        self.upkeep_ended.notify_waiters();
     }
 
     pub(super) async fn upkeep(&self) -> Result<(), LogError> {
@@ -124,6 +125,7 @@ impl Replica {
         let mut state = self.state.borrow_mut();
         state.log.finish_upkeep(upkeep);
         state.answer_deletions();
+        self.upkeep_ended.notify_waiters();
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod append;
 mod ask;
+mod cleaner;
 mod core;
 mod duty;
 mod follow;
@@ -71,6 +72,9 @@ impl Shard {
         let producer_idle = config.producer_expiration;
         self.every(config.checkpoint_interval, move |replica| replica.tidy(producer_idle));
         spawn_local(async move { core.keep_time().await });
+        if config.cleaner.is_enabled {
+            spawn_local(Rc::clone(&self).clean());
+        }
         spawn_local(async {
             loop {
                 tokio::time::sleep(BUFFER_RELEASE_INTERVAL).await;

@@ -97,9 +97,10 @@ impl Replica {
             Ok((read, Some(plan))) => (read, plan),
             other => return slot.fill(other.map(|(read, _)| read)),
         };
-        let finish = move |replica: &Self, located| {
+        let finish = move |replica: &Self, located: Result<Located, LogError>| {
             let reading = match replica.check_read(located, request.offset, corrections) {
                 Err(ResponseError::OffsetOutOfRange) => Ok(Reading::OutOfRange),
+                Ok(located) if located.range.length == 0 => Ok(Reading::Nothing),
                 located => located.map(Reading::Records),
             };
             let log_start = replica.state.borrow().log.start();

@@ -1,7 +1,7 @@
 //! A partition on its owning core, from opening to closing.
 //!
 //! Two tasks do its I/O, each started only while there is work: the writer (`append.rs`) and the
-//! keeper (`keeper.rs`).
+//! keeper (`keeper.rs`). The core's cleaner (`cleaner.rs`) may be compacting it beside them.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::append::Waiter;
+use super::cleaner::Cleaning;
 use super::core::{Core, Trouble};
 use super::keeper::Deletion;
 use super::watch::Watchers;
@@ -37,8 +38,10 @@ pub struct Replica {
     pub id: PartitionId,
     pub(super) core: Rc<Core>,
     pub(super) state: RefCell<State>,
-    /// Signalled when the writer or the keeper ends.
+    /// Signalled when the writer, the keeper or a compaction ends.
     pub(super) task_ended: Notify,
+    /// Signalled after each upkeep, and when the keeper ends.
+    pub(super) upkeep_ended: Notify,
 }
 
 pub(super) struct State {
@@ -77,6 +80,7 @@ pub(super) struct State {
     pub roll_wanted: bool,
     pub writer_runs: bool,
     pub keeper_runs: bool,
+    pub cleaning: Cleaning,
     pub flush_timer_runs: bool,
     pub ticks: bool,
 }
@@ -133,11 +137,17 @@ impl Replica {
             roll_wanted: false,
             writer_runs: false,
             keeper_runs: false,
+            cleaning: Cleaning::default(),
             flush_timer_runs: false,
             ticks: false,
         };
-        let replica =
-            Rc::new(Self { id, core, state: RefCell::new(state), task_ended: Notify::new() });
+        let replica = Rc::new(Self {
+            id,
+            core,
+            state: RefCell::new(state),
+            task_ended: Notify::new(),
+            upkeep_ended: Notify::new(),
+        });
         replica.start_keeper(&mut replica.state.borrow_mut());
         Ok(replica)
     }
@@ -168,11 +178,12 @@ impl Replica {
         self.core.view().notify(Notice::DiskFault);
         let mut state = self.state.borrow_mut();
         state.status = Status::Failed;
+        state.cleaning.stop();
         self.resign(&mut state, ResponseError::KafkaStorageError);
         self.core.note_trouble(self.id, Trouble::Failure);
     }
 
-    /// Refuses new requests, and returns once the writer and the keeper have ended.
+    /// Refuses new requests, and returns once nothing works on its files.
     pub(super) async fn quiesce(&self) {
         loop {
             {
@@ -180,7 +191,8 @@ impl Replica {
                 if state.status == Status::Online {
                     state.status = Status::Closing;
                 }
-                if !state.writer_runs && !state.keeper_runs {
+                state.cleaning.stop();
+                if !state.writer_runs && !state.keeper_runs && !state.cleaning.runs() {
                     return self.resign(&mut state, ResponseError::NotLeaderOrFollower);
                 }
             }

@@ -3,7 +3,6 @@
 
 use crate::config::kind::items;
 
-pub(super) const NO_COMPACTION: &str = "ringroad does not compact logs";
 pub(super) const NO_GROUPS: &str = "ringroad has no consumer or share groups";
 pub(super) const NO_THROTTLES: &str = "ringroad does not throttle replication";
 pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
@@ -21,7 +20,9 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
     ("ringroad has no transactions", &[
         "add.partitions.to.txn.*", "transaction.*", "transactional.id.expiration.ms",
     ]),
-    (NO_COMPACTION, &["log.cleaner.*"]),
+    ("each core compacts its own logs, with buffers of a fixed size", &[
+        "log.cleaner.io.buffer.load.factor", "log.cleaner.io.buffer.size", "log.cleaner.threads",
+    ]),
     (NO_THROTTLES, &["follower.replication.*", "leader.replication.*", "replication.quota.*"]),
     ("it tunes a part of Kafka's clustering that ringroad does in another way", &[
         "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms",

@@ -125,6 +125,19 @@ settings! {
         .default("60000")
         .means("How often logs with much unsynced data are synced and checkpointed, which bounds \
             what recovery must check. Idle files are closed and quiet producers forgotten then too.");
+    CLEANER_ENABLE = setting("log.cleaner.enable", Kind::Boolean)
+        .default("true")
+        .means("Whether this node compacts logs. If not, __consumer_offsets too grows for ever.");
+    CLEANER_BACKOFF_MS = setting("log.cleaner.backoff.ms", long(0))
+        .default("15000")
+        .means("How long a core waits before it looks again, when no log needs compacting.");
+    CLEANER_MAP_BYTES = setting("log.cleaner.dedupe.buffer.size", long(1))
+        .default("134217728")
+        .means("The memory for compaction's keys, 30 bytes each, split evenly among the cores. \
+            More keys than fit take more passes.");
+    CLEANER_BYTES_PER_SECOND = setting("log.cleaner.io.max.bytes.per.second", Kind::Rate)
+        .default("1.7976931348623157E308")
+        .means("The bytes that compaction may read and write, split evenly among the cores.");
 
     NUM_PARTITIONS = setting("num.partitions", int(1))
         .default("1")

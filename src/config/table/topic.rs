@@ -1,6 +1,6 @@
 //! Every topic setting of Kafka 4.4, with its default and range.
 
-use super::foreign::{NO_COMPACTION, NO_GROUPS, NO_THROTTLES, NO_TIERS};
+use super::foreign::{NO_GROUPS, NO_THROTTLES, NO_TIERS};
 use super::{Fallback, POSITIVE_INT_OR_NONE, int, int_between, long, setting, settings};
 use crate::config::kind::{Kind, Range};
 
@@ -24,7 +24,7 @@ settings! {
     CLEANUP_POLICY = setting("cleanup.policy", Kind::SomeOf(&["delete", "compact"]))
         .default("delete").or_else(&[key("log.cleanup.policy")])
         .means("With delete, retention removes old segments; without it, they stay. With compact, \
-            every record must have a key, but ringroad does not compact: superseded records stay.");
+            every record must have a key, and in time only the latest record of each key is kept.");
     RETENTION_MS = setting("retention.ms", long(-1))
         .default(WEEK_MS).or_else(&[
             scaled("log.retention.ms", 1, POSITIVE_LONG_OR_NONE),
@@ -36,6 +36,18 @@ settings! {
         .default("-1").or_else(&[key("log.retention.bytes")])
         .means("A partition's oldest segment is deleted while the others hold at least this much. \
             A negative value sets no limit.");
+    DELETE_RETENTION_MS = setting("delete.retention.ms", long(0))
+        .default("86400000").or_else(&[key("log.cleaner.delete.retention.ms")])
+        .means("How long a tombstone stays after compaction first reaches it.");
+    MIN_CLEANABLE_RATIO = setting("min.cleanable.dirty.ratio", Kind::Ratio)
+        .default("0.5").or_else(&[key("log.cleaner.min.cleanable.ratio")])
+        .means("The uncompacted share of a log at which compaction starts.");
+    MIN_COMPACTION_LAG_MS = setting("min.compaction.lag.ms", long(0))
+        .default("0").or_else(&[key("log.cleaner.min.compaction.lag.ms")])
+        .means("How long a record is safe from compaction.");
+    MAX_COMPACTION_LAG_MS = setting("max.compaction.lag.ms", long(1))
+        .default(NEVER).or_else(&[key("log.cleaner.max.compaction.lag.ms")])
+        .means("A record this old starts a compaction, and a new segment if it is in the current one.");
     SEGMENT_BYTES = setting("segment.bytes", int(1 << 20))
         .default("1073741824").or_else(&[key("log.segment.bytes")])
         .means("A new segment starts when the current one would grow past this size.");
@@ -107,18 +119,6 @@ settings! {
         .default("false").or_else(&[key("log.preallocate")])
         .means("Whether a new segment's file gets its full size.")
         .inert("ringroad preallocates nothing");
-    DELETE_RETENTION_MS = setting("delete.retention.ms", long(0))
-        .default("86400000").or_else(&[key("log.cleaner.delete.retention.ms")])
-        .means("How long compaction keeps a tombstone.").inert(NO_COMPACTION);
-    MIN_CLEANABLE_RATIO = setting("min.cleanable.dirty.ratio", Kind::Ratio)
-        .default("0.5").or_else(&[key("log.cleaner.min.cleanable.ratio")])
-        .means("The uncompacted share of a log at which compaction starts.").inert(NO_COMPACTION);
-    MIN_COMPACTION_LAG_MS = setting("min.compaction.lag.ms", long(0))
-        .default("0").or_else(&[key("log.cleaner.min.compaction.lag.ms")])
-        .means("How long a record is safe from compaction.").inert(NO_COMPACTION);
-    MAX_COMPACTION_LAG_MS = setting("max.compaction.lag.ms", long(1))
-        .default(NEVER).or_else(&[key("log.cleaner.max.compaction.lag.ms")])
-        .means("How long a record may wait for compaction.").inert(NO_COMPACTION);
     MIN_INSYNC_REPLICAS = setting("min.insync.replicas", int(1))
         .default("1").or_else(&[key("min.insync.replicas")])
         .means("The in-sync replicas that a write with acks=all needs. As in Kafka, it is \

@@ -84,6 +84,10 @@ fn each_setting_reaches_its_own_field() {
         "controller.quorum.election.timeout.ms=29",
         "leader.imbalance.check.interval.seconds=30",
         "controlled.shutdown.enable=false",
+        "log.cleaner.enable=false",
+        "log.cleaner.backoff.ms=31",
+        "log.cleaner.dedupe.buffer.size=32",
+        "log.cleaner.io.max.bytes.per.second=3.3E7",
     ]);
     let expected = NodeConfig {
         node_id: NodeId(7),
@@ -106,6 +110,12 @@ fn each_setting_reaches_its_own_field() {
         fetch_sessions_max: 12,
         retention_check_interval: Duration::from_millis(13),
         checkpoint_interval: Duration::from_millis(14),
+        cleaner: CleanerConfig {
+            is_enabled: false,
+            backoff: Duration::from_millis(31),
+            key_map_bytes: 32,
+            bytes_per_second: 33e6,
+        },
         producer_expiration: Duration::from_millis(15),
         describe_partitions_max: 16,
         partitions_max: 17,

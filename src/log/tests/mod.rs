@@ -1,5 +1,6 @@
 //! Drives a log as a replica does, beside a plain list of what it should hold.
 
+mod compaction;
 mod faults;
 mod properties;
 
@@ -29,6 +30,9 @@ impl Derived for Seen {
     }
     fn restore(snapshot: &[u8]) -> Option<Self> {
         postcard::from_bytes(snapshot).ok().map(Self)
+    }
+    fn needed_batches(&self) -> Vec<Offset> {
+        self.0.iter().copied().map(Offset).collect()
     }
 }
 

@@ -1,0 +1,105 @@
+//! Decides what is left of each batch.
+
+use super::key_map::KeyMap;
+use crate::log::Epochs;
+use crate::record::{self, Batch, BatchHeader, BatchView, CodecError, MalformedRecord, Record};
+use crate::types::{Offset, Timestamp};
+
+pub(super) struct Sieve {
+    /// Every key from the end of the last pass up to `mapped_end`.
+    pub keys: KeyMap,
+    /// Records from here on are left alone.
+    pub mapped_end: Offset,
+    /// The base offsets of the batches that the derived state is rebuilt from, in order.
+    pub needed: Vec<Offset>,
+    pub epochs: Epochs,
+    pub now: Timestamp,
+    /// What a batch gets whose tombstones have no horizon yet.
+    pub new_horizon: Timestamp,
+    pub decompressed_bytes_max: usize,
+    /// The earliest horizon of the tombstones that were kept.
+    pub next_horizon: Option<Timestamp>,
+    pub scratch: Vec<u8>,
+}
+
+pub(super) enum Verdict {
+    Unchanged,
+    Changed(Batch),
+    /// Nothing needs even its header.
+    Gone,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error(transparent)]
+    Codec(#[from] CodecError),
+    #[error(transparent)]
+    Malformed(#[from] MalformedRecord),
+}
+
+impl Sieve {
+    /// Maps the keys of `batch` from `mapped_end` on. False once the map is full.
+    pub fn map(&mut self, batch: BatchView) -> Result<bool, Unreadable> {
+        if is_compactable(&batch.header) {
+            for record in batch.records(&mut self.scratch, self.decompressed_bytes_max)? {
+                let Record { key, offset, .. } = record?;
+                let key = key.filter(|_| offset >= self.mapped_end);
+                if key.is_some_and(|key| self.keys.insert(key, offset).is_err()) {
+                    self.mapped_end = offset;
+                    return Ok(false);
+                }
+            }
+        }
+        self.mapped_end = batch.header.next_offset();
+        Ok(true)
+    }
+
+    pub fn sift(&mut self, batch: BatchView) -> Result<Verdict, Unreadable> {
+        let header = batch.header;
+        if header.base_offset >= self.mapped_end || !is_compactable(&header) {
+            return Ok(Verdict::Unchanged);
+        }
+        // A tombstone's time starts, and ends, only once its key's older records are sure to go.
+        let is_mapped = header.next_offset() <= self.mapped_end;
+        let expired = is_mapped && header.delete_horizon().is_some_and(|it| it <= self.now);
+        let survives = |record: &Record| {
+            let is_latest = |key| self.keys.latest(key).is_none_or(|it| it <= record.offset);
+            record.offset >= self.mapped_end
+                || (record.key.is_some_and(is_latest) && (record.value.is_some() || !expired))
+        };
+        let needs_header = self.needs_header(&header);
+        let records = batch.records(&mut self.scratch, self.decompressed_bytes_max)?;
+        // A flag for each, and not the record: a batch may hold millions.
+        let (mut kept, mut has_tombstone) = (Vec::new(), false);
+        for record in records.clone() {
+            let record = record?;
+            let survives = survives(&record);
+            has_tombstone |= survives && record.value.is_none();
+            kept.push(survives);
+        }
+        if !kept.contains(&true) && !needs_header {
+            return Ok(Verdict::Gone);
+        }
+        let horizon = header.delete_horizon().or(is_mapped.then_some(self.new_horizon));
+        let horizon = horizon.filter(|_| has_tombstone);
+        if is_mapped {
+            self.next_horizon = self.next_horizon.into_iter().chain(horizon).min();
+        }
+        if !kept.contains(&false) && horizon == header.delete_horizon() {
+            return Ok(Verdict::Unchanged);
+        }
+        let survivors = records.flatten().zip(kept).filter_map(|(it, kept)| kept.then_some(it));
+        Ok(Verdict::Changed(record::thinned(header, survivors, horizon)?))
+    }
+
+    /// A replica that copies this log learns the producers and the leader epochs from its headers.
+    fn needs_header(&self, header: &BatchHeader) -> bool {
+        self.epochs.at(header.base_offset + -1) != header.leader_epoch
+            || self.needed.binary_search(&header.base_offset).is_ok()
+    }
+}
+
+/// A transaction's records may have been aborted, and then replace nothing.
+fn is_compactable(header: &BatchHeader) -> bool {
+    !header.is_transactional() && !header.is_control()
+}
