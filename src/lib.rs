@@ -11,6 +11,7 @@ pub mod log;
 pub mod metadata;
 pub mod net;
 pub mod partition;
+pub mod peer;
 pub mod quorum;
 pub mod record;
 pub mod replication;

@@ -3,6 +3,7 @@
 //! Pure: a command brings its own random values. The checks, their order and their error codes are
 //! Kafka's. One bad part of a command is refused alone, and leaves no record.
 
+mod any;
 mod assignment;
 mod brokers;
 mod elections;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{ElectionConfig, Layers, NodeConfig};
 use crate::metadata::{Change, Image, Record, Settings};
 
+pub use any::AnyCommand;
 pub use brokers::{AllocateProducerIds, FenceBroker, RegisterBroker, StopBroker};
 pub use leaders::{ElectLeaders, Election, RebalanceLeaders, TopicElections};
 pub use partitions::{CreatePartitions, NewPartitions};
@@ -35,7 +37,8 @@ pub use topics::{CreateTopics, DeleteTopics, Doomed, NewTopic};
 /// The most partitions that one command may make, as in Kafka. It bounds a log entry's size.
 pub const PARTITIONS_PER_COMMAND_MAX: usize = 10_000;
 
-pub trait Command: Serialize + DeserializeOwned + Send + 'static {
+/// Each is listed in `any.rs`, so that it can be sent to the active controller.
+pub trait Command: Into<AnyCommand> + Send + 'static {
     /// What to tell the sender, provided that the records are committed.
     type Outcome: Serialize + DeserializeOwned + Send + 'static;
 

@@ -9,9 +9,9 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use redb::{ReadTransaction, ReadableTable, WriteTransaction};
-use tokio::sync::watch;
 
 use super::StoreError;
+use super::published::Published;
 use super::store::{STATE, Store, blocking, get, put};
 use super::stored::{SnapshotHead, SnapshotImage, decode, encode};
 use super::voter::{Proposal, Types, Verdict};
@@ -30,40 +30,32 @@ pub(super) struct StateMachine {
     store: Store,
     applied: SnapshotMetaOf<Types>,
     image: Arc<Image>,
-    published: watch::Sender<Arc<Image>>,
+    published: Arc<Published>,
 }
 
 impl StateMachine {
     pub(super) async fn load(
         store: Store,
-        published: watch::Sender<Arc<Image>>,
+        published: Arc<Published>,
     ) -> io::Result<Self> {
         let loading = store.read(|transaction| match read_snapshot(transaction)? {
             Some(snapshot) => Ok((snapshot.meta, decode_image(&snapshot.snapshot)?)),
             None => Ok(Default::default()),
         });
         let (applied, image) = loading.await?;
-        Ok(Self { store, applied, image: Arc::new(image), published })
+        let image = Arc::new(image);
+        published.offer(&image, None);
+        Ok(Self { store, applied, image, published })
     }
 
-    fn apply_change(&mut self, change: &Change) -> io::Result<Verdict> {
+    fn apply_change(&mut self, change: &Arc<Change>) -> io::Result<Verdict> {
         match self.image.apply(change) {
             Ok(image) => self.image = Arc::new(image),
             Err(ReplayError::Stale { .. }) => return Ok(Verdict::Superseded),
             Err(error) => return Err(io::Error::other(error)),
         }
+        self.published.offer(&self.image, Some(change));
         Ok(Verdict::Applied)
-    }
-
-    /// A voter that starts again replays versions that were already published.
-    fn publish(&self) {
-        self.published.send_if_modified(|published| {
-            let newer = self.image.version() > published.version();
-            if newer {
-                *published = Arc::clone(&self.image);
-            }
-            newer
-        });
     }
 
     async fn save(&self, meta: &SnapshotMetaOf<Types>, bytes: SnapshotBytes) -> io::Result<()> {
@@ -97,7 +89,6 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
             };
             self.applied.last_log_id = Some(entry.log_id);
-            self.publish();
             if let Some(responder) = responder {
                 responder.send(verdict);
             }
@@ -117,7 +108,7 @@ impl RaftStateMachine<Types> for StateMachine {
         let image = decode_image(&bytes).map_err(io::Error::other)?;
         self.save(meta, bytes).await?;
         (self.applied, self.image) = (meta.clone(), Arc::new(image));
-        self.publish();
+        self.published.offer(&self.image, None);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::file::FORMAT_VERSION;
 use super::stored::{Identity, decode, encode};
+use crate::types::{ClusterId, NodeId};
 
 /// The store is read at start and only appended to afterwards, so a cache earns little.
 const CACHE_BYTES: usize = 256 << 10;
@@ -20,7 +21,7 @@ const CACHE_BYTES: usize = 256 << 10;
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Single values by name.
 pub(super) const STATE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
-const IDENTITY: &str = "identity";
+pub(super) const IDENTITY: &str = "identity";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -33,8 +34,10 @@ pub enum StoreError {
     Newer(u32),
     #[error("it is damaged ({0}). Restore the data folder from a copy")]
     Damaged(String),
-    #[error("it belongs to {found}, and this is {expected}")]
-    Foreign { found: Identity, expected: Identity },
+    #[error("it belongs to node {found}, and this is node {expected}")]
+    OtherNode { found: NodeId, expected: NodeId },
+    #[error("it belongs to cluster {found}, and the data folders to cluster {expected}")]
+    OtherCluster { found: ClusterId, expected: ClusterId },
 }
 
 impl From<io::Error> for StoreError {
@@ -74,28 +77,25 @@ struct Shared {
 
 impl Store {
     /// Writes an empty store to an empty file. Blocks.
-    pub(super) fn format(file: impl StorageBackend, identity: Identity) -> Result<(), StoreError> {
+    pub(super) fn format(file: impl StorageBackend, identity: &Identity) -> Result<(), StoreError> {
         let database = Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(file)?;
         commit(&database, |transaction| {
             transaction.open_table(LOG)?;
-            put(transaction, IDENTITY, &identity)
+            put(transaction, IDENTITY, identity)
         })?;
         Ok(database.close()?)
     }
 
     /// Verifies every checksum in the file. Blocks.
-    pub(super) fn open(file: impl StorageBackend, expected: Identity) -> Result<Self, StoreError> {
+    pub(super) fn open(file: impl StorageBackend) -> Result<(Self, Identity), StoreError> {
         let database = Builder::new()
             .set_cache_size(CACHE_BYTES)
             .set_check_integrity_on_open(true)
             .create_with_backend(file)?;
-        let found = get(&database.begin_read()?, IDENTITY)?
-            .ok_or_else(|| StoreError::Damaged("it names no cluster".to_owned()))?;
-        if found != expected {
-            return Err(StoreError::Foreign { found, expected });
-        }
+        let identity = get(&database.begin_read()?, IDENTITY)?
+            .ok_or_else(|| StoreError::Damaged("it names no node".to_owned()))?;
         let database = RwLock::new(Some(database));
-        Ok(Self(Arc::new(Shared { database, first_failure: OnceLock::new() })))
+        Ok((Self(Arc::new(Shared { database, first_failure: OnceLock::new() })), identity))
     }
 
     pub(super) async fn read<T: Send + 'static>(

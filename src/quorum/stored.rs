@@ -1,20 +1,19 @@
-//! The forms in which Raft's state is stored. They are ours rather than `openraft`'s, so that a new
+//! The forms in which Raft's state is stored and sent. They are ours rather than `openraft`'s, so that a new
 //! version of that library cannot change them. Released forms never change: see `docs/metadata.md`.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
-use openraft::{EmptyNode, EntryPayload, StoredMembership};
+use openraft::{EntryPayload, StoredMembership};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::StoreError;
 use super::voter::{Proposal, Types};
 use crate::metadata::{Change, Record};
-use crate::types::{ClusterId, NodeId};
+use crate::types::{Address, ClusterId, VoterId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,22 +33,19 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError>
 }
 
 /// Whose store it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub cluster: ClusterId,
-    pub node: NodeId,
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "node {} of cluster {}", self.node, self.cluster)
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub voter: VoterId,
+    /// `None` until the node has founded or found its cluster.
+    pub cluster: Option<ClusterId>,
+    /// The first voters, on the one node that founded the cluster.
+    pub founders: Vec<(VoterId, Address)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Vote {
     term: u64,
-    node: u64,
+    node: VoterId,
     committed: bool,
 }
 
@@ -68,7 +64,7 @@ impl From<Vote> for VoteOf<Types> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct LogId {
     term: u64,
-    node: u64,
+    node: VoterId,
     index: u64,
 }
 
@@ -87,20 +83,23 @@ impl From<LogId> for LogIdOf<Types> {
 #[derive(Serialize, Deserialize)]
 struct Membership {
     /// Two sets while the voters change, otherwise one.
-    voters: Vec<BTreeSet<u64>>,
-    learners: Vec<u64>,
+    voters: Vec<BTreeSet<VoterId>>,
+    /// Of the voters and the learners.
+    addresses: Vec<(VoterId, Address)>,
 }
 
-impl From<&openraft::Membership<u64, EmptyNode>> for Membership {
-    fn from(membership: &openraft::Membership<u64, EmptyNode>) -> Self {
-        let voters = membership.get_joint_config().clone();
-        Self { voters, learners: membership.learner_ids().collect() }
+impl From<&openraft::Membership<VoterId, Address>> for Membership {
+    fn from(membership: &openraft::Membership<VoterId, Address>) -> Self {
+        let addresses = membership.nodes().map(|(&id, address)| (id, address.clone())).collect();
+        Self { voters: membership.get_joint_config().clone(), addresses }
     }
 }
 
-impl From<Membership> for openraft::Membership<u64, EmptyNode> {
-    fn from(membership: Membership) -> Self {
-        Self::new_with_defaults(membership.voters, membership.learners)
+impl From<Membership> for openraft::Membership<VoterId, Address> {
+    fn from(Membership { voters, addresses }: Membership) -> Self {
+        let addresses = BTreeMap::from_iter(addresses);
+        Self::new(voters.clone(), addresses.clone())
+            .unwrap_or_else(|_| Self::new_with_defaults(voters, addresses.into_keys()))
     }
 }
 

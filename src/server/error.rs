@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::cluster::QuorumError;
+use crate::cluster::ClusterError;
 use crate::log::LogError;
 use crate::types::NodeId;
 
@@ -70,7 +70,7 @@ pub enum ServeError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]
-    Quorum(#[from] QuorumError),
+    Cluster(#[from] ClusterError),
     #[error("{0} logs could not be flushed; the next start will check them")]
     Unflushed(usize),
 }

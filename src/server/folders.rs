@@ -1,5 +1,7 @@
-//! Claims the data folders. Nothing is written until all of them are known to be this node's.
+//! Claims the data folders. Nothing is written until all of them are known to be this node's, and
+//! new ones are marked as such once the cluster is known.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,10 +10,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::ServeError;
-use crate::cluster::store_exists;
+use crate::cluster::{Holdings, store_exists};
 use crate::config::NodeConfig;
 use crate::io::file::{optional, replace, sync_path};
 use crate::log::folder::{self, Listing};
+use crate::metadata::Image;
 use crate::types::{ClusterId, FolderId, NodeId};
 
 const FORMAT_VERSION: u32 = 1;
@@ -41,13 +44,17 @@ struct Roster {
 }
 
 pub struct DataFolders {
-    pub cluster: ClusterId,
+    /// `None` if every folder is new.
+    pub cluster: Option<ClusterId>,
     /// `log.dirs`, made absolute.
     pub paths: Vec<PathBuf>,
     /// What each of `paths` held at the start.
     pub found: Vec<Listing>,
     pub store: PathBuf,
-    _locks: Vec<File>,
+    metadata: PathBuf,
+    /// Those of `paths`, and then `metadata` unless it is among them.
+    folders: Vec<Folder>,
+    roster: Roster,
 }
 
 struct Folder {
@@ -67,33 +74,56 @@ impl DataFolders {
         let mut folders =
             all.map(|path| Folder::inspect(path, config.node_id)).collect::<Result<Vec<_>, _>>()?;
 
-        let cluster = agreed_cluster(&folders)?.unwrap_or_else(ClusterId::random);
+        let cluster = agreed_cluster(&folders)?;
         let store = metadata.join(STORE_FOLDER);
         let partition = folders.iter().find_map(|folder| folder.listing.partitions.first());
-        if let Some(partition) = partition
+        // In a cluster, the other nodes have the metadata.
+        if let Some(partition) = partition.filter(|_| config.cluster.is_standalone())
             && !store_exists(&store).map_err(in_folder(&store))?
         {
             return Err(ServeError::MetadataMissing { store, partition: partition.path.clone() });
         }
-        let old_roster: Roster = read(&metadata, ROSTER_FILE)?.unwrap_or_default();
-        for (id, path) in &old_roster.folders {
+        let roster: Roster = read(&metadata, ROSTER_FILE)?.unwrap_or_default();
+        for (id, path) in &roster.folders {
             if !folders.iter().filter_map(|folder| folder.identity).any(|it| it.folder_id == *id) {
                 let (path, roster) = (path.into(), metadata.join(ROSTER_FILE));
                 return Err(ServeError::FolderMissing { path, roster });
             }
         }
 
+        folders.iter_mut().try_for_each(Folder::make)?;
+        let listings = folders.iter_mut().map(|folder| std::mem::take(&mut folder.listing));
+        let found = listings.take(paths.len()).collect();
+        Ok(Self { cluster, paths, found, store, metadata, folders, roster })
+    }
+
+    /// Returns each of `paths` with its id.
+    pub fn adopt(
+        &self,
+        cluster: ClusterId,
+        node: NodeId,
+    ) -> Result<Vec<(FolderId, PathBuf)>, ServeError> {
         let mut roster = Roster::default();
-        for folder in &mut folders {
-            let id = folder.adopt(cluster, config.node_id)?;
-            roster.folders.push((id, folder.path.display().to_string()));
+        for folder in &self.folders {
+            roster.folders.push((folder.adopt(cluster, node)?, folder.path.display().to_string()));
         }
-        if roster != old_roster {
-            write(&metadata, ROSTER_FILE, roster)?;
+        if roster != self.roster {
+            write(&self.metadata, ROSTER_FILE, &roster)?;
         }
-        let locks = folders.iter_mut().filter_map(|folder| folder.lock.take()).collect();
-        let found = folders.into_iter().take(paths.len()).map(|folder| folder.listing).collect();
-        Ok(Self { cluster, paths, found, store, _locks: locks })
+        Ok(roster.folders.into_iter().map(|(id, _)| id).zip(self.paths.clone()).collect())
+    }
+
+    /// Whether a folder was found for each partition whose records `node` is trusted to have.
+    pub fn holdings(&self, image: &Image, node: NodeId) -> Holdings {
+        let found = self.found.iter().flat_map(|listing| &listing.partitions);
+        let found: HashSet<_> = found.map(|it| (&it.topic, it.index)).collect();
+        let is_whole = image.topics().all(|topic| {
+            let partitions = topic.partitions.iter().zip(0..);
+            partitions
+                .filter(|(it, _)| it.isr.contains(&node) || it.eligible.contains(&node))
+                .all(|(_, index)| found.contains(&(&topic.name, index)))
+        });
+        if is_whole { Holdings::Whole } else { Holdings::Lacking }
     }
 }
 
@@ -119,15 +149,19 @@ impl Folder {
         }
     }
 
-    fn adopt(&mut self, cluster_id: ClusterId, node_id: NodeId) -> Result<FolderId, ServeError> {
-        if let Some(identity) = self.identity {
-            return Ok(identity.folder_id);
-        }
+    fn make(&mut self) -> Result<(), ServeError> {
         if self.lock.is_none() {
             let parent = self.path.parent().unwrap_or(&self.path);
             let made = fs::create_dir_all(&self.path).and_then(|()| sync_path(parent));
             made.map_err(in_folder(&self.path))?;
             self.lock = Some(lock(&self.path)?);
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, cluster_id: ClusterId, node_id: NodeId) -> Result<FolderId, ServeError> {
+        if let Some(identity) = self.identity {
+            return Ok(identity.folder_id);
         }
         let folder_id = FolderId::random();
         write(&self.path, IDENTITY_FILE, Identity { cluster_id, node_id, folder_id })?;

@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::config::{Listener, NodeConfig};
 use crate::metadata::Endpoint;
 use crate::shard::Mailboxes;
-use crate::types::{ClusterId, CoreId};
+use crate::types::{Address, ClusterId, CoreId};
 
 /// After a failed accept, most likely for want of descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -41,6 +41,14 @@ pub fn bind(listener: &Listener, config: &NodeConfig) -> Result<Bound, ServeErro
     };
     let port = if listener.advertised_port == 0 { local.port() } else { listener.advertised_port };
     Ok(Bound { socket, endpoint: Endpoint { listener: listener.name.clone(), host, port } })
+}
+
+impl Bound {
+    /// For the controller listener, which the control thread serves itself.
+    pub fn into_controller(self) -> io::Result<(tokio::net::TcpListener, Address)> {
+        let Endpoint { host, port, .. } = self.endpoint;
+        Ok((tokio::net::TcpListener::from_std(self.socket)?, Address { host, port }))
+    }
 }
 
 /// Without `SO_REUSEPORT`, under which a second broker would silently share the port.

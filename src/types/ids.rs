@@ -8,6 +8,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::NodeId;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not an id of 22 base64 characters")]
 pub struct InvalidId(String);
@@ -70,4 +72,19 @@ id!(
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
+}
+
+/// A controller as Raft knows it. One that has lost its store is another voter, so it cannot break
+/// the promises that it has forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct VoterId {
+    pub node: NodeId,
+    /// Chosen when the metadata store is made. Kafka calls it the directory id.
+    pub store: FolderId,
+}
+
+impl fmt::Display for VoterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (directory {})", self.node, self.store)
+    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const ROWS: &[&[&str]] = &[
     &["types"],
     &["config", "record", "io"],
-    &["wire", "log", "metadata", "net"],
+    &["wire", "log", "metadata", "net", "peer"],
     &["partition"],
     &["controller"],
     &["client", "shard"],
