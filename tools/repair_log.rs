@@ -48,7 +48,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         copied.with_context(|| format!("cannot copy {file:?} to {copy:?}; nothing was cut"))?;
     }
     // Or the node would tell its cluster that it has lost nothing.
-    cluster::void_evidence(data_folder).with_context(|| format!("cannot write in {data_folder:?}"))?;
+    cluster::void_evidence(data_folder)
+        .with_context(|| format!("cannot write in {data_folder:?}"))?;
     let end = log::truncate(&folder, damage.offset).map_err(|error| anyhow!("{error}"))?;
     println!("The log now ends before offset {end}. The segments as they were are in {kept:?}.");
     Ok(ExitCode::SUCCESS)

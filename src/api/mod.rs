@@ -25,6 +25,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod quorum;
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -127,6 +128,9 @@ static HANDLERS: &[Handler] = &[
     handler!(CreatePartitionsRequest, create_partitions::handle),
     handler!(ElectLeadersRequest, elect_leaders::handle),
     handler!(IncrementalAlterConfigsRequest, alter_configs::handle_incremental),
+    handler!(DescribeQuorumRequest, quorum::describe),
+    handler!(AddRaftVoterRequest, quorum::add_voter),
+    handler!(RemoveRaftVoterRequest, quorum::remove_voter),
     handler!(DescribeClusterRequest, describe_cluster::handle),
     handler!(DescribeTopicPartitionsRequest, describe_topic_partitions::handle),
 ];

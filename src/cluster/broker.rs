@@ -80,7 +80,8 @@ impl Cluster {
         let (config, mut reminder) = (&self.0.config, Reminder::new());
         loop {
             let image = self.image();
-            let vouched = |incarnation| self.0.evidence.get().is_some_and(|it| it.vouches_for(incarnation));
+            let vouched =
+                |incarnation| self.0.evidence.get().is_some_and(|it| it.vouches_for(incarnation));
             let last = image.broker(config.node_id).filter(|last| vouched(last.incarnation));
             let registration = RegisterBroker {
                 id: config.node_id,

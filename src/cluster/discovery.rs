@@ -82,7 +82,8 @@ fn conclude(
     let members: Members =
         welcomes().map(|(listed, welcome)| (welcome.voter, listed.address.clone())).collect();
     let founders: BTreeSet<VoterId> = members.keys().copied().collect();
-    if let Some((twin, _)) = founders.iter().zip(founders.iter().skip(1)).find(|(a, b)| a.node == b.node)
+    if let Some((twin, _)) =
+        founders.iter().zip(founders.iter().skip(1)).find(|(a, b)| a.node == b.node)
     {
         return Err(format!("two of them have node.id {}", twin.node));
     }

@@ -96,12 +96,15 @@ impl Evidence {
         }
         // One missing file is enough, and the folder that failed may well refuse.
         if self.paths().filter(|folder| fs::remove_file(folder.join(FILE)).is_ok()).count() == 0 {
-            tracing::error!("cannot remove {FILE} after a write error; do so before the next start");
+            tracing::error!(
+                "cannot remove {FILE} after a write error; do so before the next start"
+            );
         }
     }
 
     fn proves(&self, folder: &Path, incarnation: Incarnation) -> Option<bool> {
-        let statement: Statement = serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()?;
+        let statement: Statement =
+            serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()?;
         let survived = |cache: &Cache| {
             // The sync reports write-back errors that the dead process never saw.
             Cache::under(folder).is_ok_and(|now| now == *cache)
@@ -115,7 +118,10 @@ impl Evidence {
         )
     }
 
-    fn write(&self, cache: impl Fn(&Path) -> io::Result<Option<Cache>>) -> Result<(), ClusterError> {
+    fn write(
+        &self,
+        cache: impl Fn(&Path) -> io::Result<Option<Cache>>,
+    ) -> Result<(), ClusterError> {
         for folder in self.paths() {
             let written = cache(folder).and_then(|cache| {
                 let statement = Statement {

@@ -238,7 +238,8 @@ impl Links {
     fn conclude(&self) {
         let mut state = self.state();
         let informed = self.fresh(&state).filter(|(.., status)| !status.voters.is_empty());
-        if let Some((.., status)) = informed.max_by_key(|(.., status)| (status.term, status.leads)) {
+        if let Some((.., status)) = informed.max_by_key(|(.., status)| (status.term, status.leads))
+        {
             state.voters = status.voters.clone();
         }
         let leaders = self.fresh(&state).filter(|(.., status)| status.leads);
@@ -261,7 +262,9 @@ impl Links {
         self.active.send_if_modified(|old| {
             match (&*old, &new) {
                 (old, new) if old == new => return false,
-                (_, Some(new)) => tracing::info!("node {} is the active controller", new.voter.node),
+                (_, Some(new)) => {
+                    tracing::info!("node {} is the active controller", new.voter.node)
+                }
                 (_, None) => tracing::info!("no controller is active"),
             }
             *old = new;
@@ -275,7 +278,9 @@ impl Links {
     ) -> impl Iterator<Item = (&'a Address, VoterId, &'a Status)> + use<'a> {
         let oldest = self.now().saturating_sub(self.config.controller_timeout);
         state.links.iter().filter_map(move |(address, link)| match link {
-            Link::Up { voter, status, heard } if *heard >= oldest => Some((address, *voter, status)),
+            Link::Up { voter, status, heard } if *heard >= oldest => {
+                Some((address, *voter, status))
+            }
             _ => None,
         })
     }

@@ -8,16 +8,21 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 use crate::config;
 use crate::controller::{CreateTopics, Mode, NewTopic};
+use crate::metadata::Endpoint;
 use crate::types::{LeaderEpoch, TopicId};
 
 async fn start(dir: &TempDir, port: u16) -> Cluster {
     let startup = Startup {
         config: Arc::new(config::load(None, &[]).unwrap().config),
-        cluster_id: ClusterId(uuid::Uuid::from_u128(7)),
+        cluster_id: None,
         store_dir: dir.path().join("store"),
-        endpoints: vec![Endpoint { listener: "L".to_owned(), host: "h".to_owned(), port }],
+        listener: None,
     };
-    Cluster::start(startup).await.unwrap()
+    let cluster = Cluster::start(startup).await.unwrap();
+    cluster.reconciled(image(&cluster).version() + 1);
+    let endpoint = Endpoint { listener: "L".to_owned(), host: "h".to_owned(), port };
+    cluster.register(&[endpoint]).await.unwrap();
+    cluster
 }
 
 fn create(name: &str) -> CreateTopics {

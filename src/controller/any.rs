@@ -50,7 +50,10 @@ impl AnyCommand {
         use AnyCommand as Any;
         matches!(
             self,
-            Any::RegisterBroker(_) | Any::FenceBroker(_) | Any::StopBroker(_) | Any::ApplyReports(_)
+            Any::RegisterBroker(_)
+                | Any::FenceBroker(_)
+                | Any::StopBroker(_)
+                | Any::ApplyReports(_)
         )
     }
 }

@@ -38,7 +38,7 @@ pub use topics::{CreateTopics, DeleteTopics, Doomed, NewTopic};
 pub const PARTITIONS_PER_COMMAND_MAX: usize = 10_000;
 
 /// Each is listed in `any.rs`, so that it can be sent to the active controller.
-pub trait Command: Into<AnyCommand> + Send + 'static {
+pub trait Command: Into<AnyCommand> + Serialize + DeserializeOwned + Send + 'static {
     /// What to tell the sender, provided that the records are committed.
     type Outcome: Serialize + DeserializeOwned + Send + 'static;
 

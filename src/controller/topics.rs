@@ -65,6 +65,10 @@ impl Command for CreateTopics {
 }
 
 fn create(draft: &mut Draft, mut new: NewTopic) -> Result<Arc<Topic>, Refusal> {
+    // The same command, sent again because the controller that committed it did not answer.
+    if let Some(topic) = draft.image.topic_by_id(new.id).filter(|topic| topic.name == new.name) {
+        return Ok(Arc::clone(topic));
+    }
     check_name(&draft.image, &new.name)?;
     let asked = Alteration::Replace(std::mem::take(&mut new.settings));
     let settings = settings::altered(&asked, Scope::Topic, &Settings::new())?;

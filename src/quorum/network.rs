@@ -45,7 +45,11 @@ enum Reply {
     AppendedUpTo(Option<LogId>),
     Conflict,
     Vote(Vote),
-    Ballot { vote: Vote, last: Option<LogId>, granted: bool },
+    Ballot {
+        vote: Vote,
+        last: Option<LogId>,
+        granted: bool,
+    },
     /// The voter has stopped, or will not help to replace a leader that it still hears.
     Declined,
 }
@@ -197,7 +201,9 @@ async fn reply(voter: &Voter, call: Call, leader: Leader) -> Result<Reply, Failu
             };
             match raft.append_entries(request).await? {
                 AppendEntriesResponse::Success => Reply::Done,
-                AppendEntriesResponse::PartialSuccess(id) => Reply::AppendedUpTo(id.map(Into::into)),
+                AppendEntriesResponse::PartialSuccess(id) => {
+                    Reply::AppendedUpTo(id.map(Into::into))
+                }
                 AppendEntriesResponse::Conflict => Reply::Conflict,
                 AppendEntriesResponse::HigherVote(vote) => Reply::Vote((&vote).into()),
             }

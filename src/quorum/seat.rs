@@ -42,7 +42,10 @@ impl Seat {
         Ok(seat)
     }
 
-    pub(super) async fn open_with(dir: PathBuf, open_store: OpenStore) -> Result<Self, QuorumError> {
+    pub(super) async fn open_with(
+        dir: PathBuf,
+        open_store: OpenStore,
+    ) -> Result<Self, QuorumError> {
         let open = Arc::clone(&open_store);
         match blocking(move || open()).await {
             Ok((store, identity)) => Ok(Self { dir, open_store, store, identity }),
@@ -60,7 +63,11 @@ impl Seat {
 
     /// Ties the store to `cluster` for good, unless it is already. Only the one node that founds
     /// the cluster gives `founders`.
-    pub async fn enrol(&mut self, cluster: ClusterId, founders: Members) -> Result<(), QuorumError> {
+    pub async fn enrol(
+        &mut self,
+        cluster: ClusterId,
+        founders: Members,
+    ) -> Result<(), QuorumError> {
         match self.identity.cluster {
             Some(found) if found == cluster => return Ok(()),
             Some(found) => {

@@ -34,10 +34,7 @@ pub(super) struct StateMachine {
 }
 
 impl StateMachine {
-    pub(super) async fn load(
-        store: Store,
-        published: Arc<Published>,
-    ) -> io::Result<Self> {
+    pub(super) async fn load(store: Store, published: Arc<Published>) -> io::Result<Self> {
         let loading = store.read(|transaction| match read_snapshot(transaction)? {
             Some(snapshot) => Ok((snapshot.meta, decode_image(&snapshot.snapshot)?)),
             None => Ok(Default::default()),

@@ -8,11 +8,14 @@ mod folders;
 mod listen;
 mod reconcile;
 
+use std::convert::Infallible;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 pub use error::ServeError;
 pub use folders::lock as lock_data_folder;
@@ -22,7 +25,7 @@ use crate::config::NodeConfig;
 use crate::io::process;
 use crate::metadata::Endpoint;
 use crate::shard::Mailboxes;
-use crate::types::{ClusterId, NodeId};
+use crate::types::{ClusterId, FolderId, NodeId};
 use folders::DataFolders;
 use listen::{Acceptor, Bound};
 use reconcile::Reconciler;
@@ -32,7 +35,7 @@ use reconcile::Reconciler;
 pub struct Ready {
     pub node: NodeId,
     pub cluster: ClusterId,
-    /// As advertised.
+    /// As advertised, with the controller listener last.
     pub endpoints: Vec<Endpoint>,
     /// The CPU of each core's thread.
     pub cpus: Vec<usize>,
@@ -48,67 +51,139 @@ pub fn run(config: NodeConfig, announce: impl FnOnce(&Ready)) -> Result<(), Serv
     // The likeliest refusals come first, before anything is written.
     let listeners = config.listeners.iter().map(|listener| listen::bind(listener, &config));
     let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-    let cpus = cores::choose_cpus(config.cores);
-    let mailboxes = cores::start(&cpus, &config)?;
+    let for_peers =
+        config.cluster.listener.as_ref().map(|it| listen::bind(it, &config)).transpose()?;
+    let is_broker = config.cluster.roles.has_broker();
+    let cpus = if is_broker { cores::choose_cpus(config.cores) } else { Vec::new() };
+    let mailboxes = is_broker.then(|| cores::start(&cpus, &config)).transpose()?;
     let folders = DataFolders::claim(&config)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let ready = Ready {
-        node: config.node_id,
-        cluster: folders.cluster,
-        endpoints: listeners.iter().map(|bound| bound.endpoint.clone()).collect(),
-        cpus,
-        folders: folders.paths.clone(),
-    };
-    let node = Node { config, mailboxes, folders };
-    runtime.map_err(ServeError::Resources)?.block_on(node.serve(listeners, ready, announce))
+    let runtime = runtime.map_err(ServeError::Resources)?;
+    let endpoints =
+        listeners.iter().chain(&for_peers).map(|bound| bound.endpoint.clone()).collect();
+    let (node, paths) = (config.node_id, folders.paths.clone());
+    let announce = |cluster| announce(&Ready { node, cluster, endpoints, cpus, folders: paths });
+    let mut node = Node { config, mailboxes, folders };
+    let served = runtime.block_on(node.serve(listeners, for_peers, announce));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    served
 }
 
 struct Node {
     config: Arc<NodeConfig>,
-    mailboxes: Mailboxes,
+    /// `None` unless the node is a broker.
+    mailboxes: Option<Mailboxes>,
     folders: DataFolders,
 }
 
 impl Node {
     async fn serve(
-        self,
+        &mut self,
         listeners: Vec<Bound>,
-        ready: Ready,
-        announce: impl FnOnce(&Ready),
+        for_peers: Option<Bound>,
+        announce: impl FnOnce(ClusterId),
     ) -> Result<(), ServeError> {
-        let Self { config, mailboxes, mut folders } = self;
-        let mut terminate = signal(SignalKind::terminate()).map_err(ServeError::Resources)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(ServeError::Resources)?;
-        let cluster = Cluster::start(Startup {
-            config: Arc::clone(&config),
-            cluster_id: folders.cluster,
-            store_dir: folders.store.clone(),
-            endpoints: ready.endpoints.clone(),
-        })
-        .await?;
-        let mut reconciler = Reconciler::new(&config, &cluster, &mailboxes, &folders.paths);
-        reconciler.start(std::mem::take(&mut folders.found)).await?;
+        let mut signalled = pin!(stop_signal().map_err(ServeError::Resources)?);
+        let startup = Startup {
+            config: Arc::clone(&self.config),
+            cluster_id: self.folders.cluster,
+            store_dir: self.folders.store.clone(),
+            listener: for_peers
+                .map(Bound::into_controller)
+                .transpose()
+                .map_err(ServeError::Resources)?,
+        };
+        let cluster = tokio::select! {
+            cluster = Cluster::start(startup) => cluster?,
+            () = &mut signalled => return Ok(()),
+        };
+        let stop = async {
+            tokio::select! { () = signalled => Ok(()), error = cluster.rejected() => Err(error.into()) }
+        };
+        let served = self.serve_in(&cluster, listeners, announce, stop).await;
+        cluster.shutdown().await;
+        served
+    }
 
-        let acceptor = Acceptor::new(&config, &cluster, folders.cluster, &mailboxes);
+    async fn serve_in(
+        &mut self,
+        cluster: &Cluster,
+        listeners: Vec<Bound>,
+        announce: impl FnOnce(ClusterId),
+        stop: impl Future<Output = Result<(), ServeError>>,
+    ) -> Result<(), ServeError> {
+        let mut stop = pin!(stop);
+        let folders = self.folders.adopt(cluster.id(), self.config.node_id)?;
+        tokio::select! { biased; why = &mut stop => return why, () = cluster.catch_up() => {} }
+        let Some(mailboxes) = self.mailboxes.clone() else {
+            announce(cluster.id());
+            let why = stop.await;
+            cluster.hand_over().await;
+            return why;
+        };
+        let mut reconciler = self.recover(cluster, &mailboxes, folders).await?;
+
+        let endpoints: Vec<_> = listeners.iter().map(|bound| bound.endpoint.clone()).collect();
+        let acceptor = Acceptor::new(&self.config, cluster, cluster.id(), &mailboxes);
         let accepting: Result<Vec<_>, _> =
             listeners.into_iter().map(|l| acceptor.spawn(l)).collect();
         let accepting = accepting.map_err(ServeError::Resources)?;
-        announce(&ready);
-
-        let stop = async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        let registered = async {
+            cluster.register(&endpoints).await?;
+            announce(cluster.id());
+            Err::<Infallible, _>(cluster.stay_registered(&endpoints).await)
         };
-        reconciler.follow(stop).await;
-        tracing::info!("stopping: flushing the logs");
+        let (handed_over, has_handed_over) = oneshot::channel();
+        let life = async {
+            let why =
+                tokio::select! { why = stop => why, Err(error) = registered => Err(error.into()) };
+            cluster.hand_over().await;
+            let _ = handed_over.send(());
+            why
+        };
+        let (why, ()) = join(life, reconciler.follow(async { drop(has_handed_over.await) })).await;
         accepting.iter().for_each(|task| task.abort());
-        cluster.shutdown().await;
-        let closing =
-            mailboxes.cores().map(|core| mailboxes.call(core, async |shard| shard.close().await));
-        let failures: Vec<_> = join_all(closing).await.into_iter().flatten().collect();
-        failures.iter().for_each(|error| tracing::error!("{error}"));
-        if failures.is_empty() { Ok(()) } else { Err(ServeError::Unflushed(failures.len())) }
+        why.and(close(cluster, &mailboxes).await)
     }
+
+    /// Opens every log, having first seen whether the last process left them whole.
+    async fn recover(
+        &mut self,
+        cluster: &Cluster,
+        mailboxes: &Mailboxes,
+        folders: Vec<(FolderId, PathBuf)>,
+    ) -> Result<Reconciler, ServeError> {
+        let image = Arc::clone(&cluster.images().borrow());
+        let holdings = self.folders.holdings(&image, self.config.node_id);
+        cluster.take_over_folders(folders, holdings).await?;
+        let mut reconciler = Reconciler::new(&self.config, cluster, mailboxes, &self.folders.paths);
+        reconciler.start(std::mem::take(&mut self.folders.found)).await?;
+        Ok(reconciler)
+    }
+}
+
+async fn close(cluster: &Cluster, mailboxes: &Mailboxes) -> Result<(), ServeError> {
+    tracing::info!("stopping: flushing the logs");
+    let closing =
+        mailboxes.cores().map(|core| mailboxes.call(core, async |shard| shard.close().await));
+    let failures: Vec<_> = join_all(closing).await.into_iter().flatten().collect();
+    for error in &failures {
+        tracing::error!("{error}");
+        cluster.note_write_error();
+    }
+    cluster.sign_off().await?;
+    if failures.is_empty() { Ok(()) } else { Err(ServeError::Unflushed(failures.len())) }
+}
+
+/// The signals are caught from this call on, and not only once the future is polled.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
 }
 
 /// A core that unwound would leave its partitions unserved in a process that looks alive.

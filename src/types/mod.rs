@@ -11,7 +11,7 @@ mod tests;
 
 pub use address::Address;
 pub use format::{Codec, Compression, TimestampType};
-pub use ids::{VoterId, ClusterId, FolderId, Incarnation, PartitionId, TopicId};
+pub use ids::{ClusterId, FolderId, Incarnation, PartitionId, TopicId, VoterId};
 pub use numbers::{
     BrokerEpoch, CoreId, LeaderEpoch, NodeId, Offset, Position, ProducerId, Timestamp,
 };

@@ -10,6 +10,7 @@ mod cores;
 mod fetch;
 mod house_rules;
 mod librdkafka;
+mod liveness;
 mod offsets;
 mod produce;
 mod startup;

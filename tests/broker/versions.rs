@@ -67,6 +67,9 @@ fn every_advertised_api_answers_at_every_version_that_the_codec_knows() {
         check::<CreatePartitionsRequest>(client),
         check::<IncrementalAlterConfigsRequest>(client),
         check::<DescribeClusterRequest>(client),
+        check::<DescribeQuorumRequest>(client),
+        check::<AddRaftVoterRequest>(client),
+        check::<RemoveRaftVoterRequest>(client),
         check::<ElectLeadersRequest>(client),
         check::<DescribeTopicPartitionsRequest>(client),
     ];

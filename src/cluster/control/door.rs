@@ -124,10 +124,13 @@ async fn serve_control(
     loop {
         match timeout(IDLE_TIMEOUT, connection.receive()).await?? {
             Request::Heartbeat { pulse, known, hold } => {
-                let attendance = attendance.get_or_insert_with(|| Attendance::new(controller, hello));
+                let attendance =
+                    attendance.get_or_insert_with(|| Attendance::new(controller, hello));
                 reply(connection, attendance.beat(pulse, known, hold)).await?;
             }
-            Request::Follow { version } => reply(connection, controller.news_after(version)).await?,
+            Request::Follow { version } => {
+                reply(connection, controller.news_after(version)).await?
+            }
             Request::Ask { ask, within } => {
                 let deadline = Instant::now() + within.min(ASK_TIMEOUT_MAX);
                 reply(connection, controller.answer(ask, deadline)).await?;

@@ -17,7 +17,8 @@ impl Controller {
         let mut views = self.quorum.views();
         loop {
             let _ = timeout(TICK, views.changed()).await;
-            let fencing = join_all(self.dead().into_iter().map(|(it, death)| self.fence(it, death)));
+            let fencing =
+                join_all(self.dead().into_iter().map(|(it, death)| self.fence(it, death)));
             let mut fencing = std::pin::pin!(fencing);
             // A commit that takes long may mean that this node is cut off, which must be noticed.
             while timeout(TICK, &mut fencing).await.is_err() {

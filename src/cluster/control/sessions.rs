@@ -76,7 +76,8 @@ impl Sessions {
         self.all.retain(|_, it| it.connections > 0 || now - it.closed < timeout * 10);
         let is_fresh = |it: &&Session| now - it.heard < timeout / 2;
         let open = || self.all.values().filter(|it| it.connections > 0);
-        let is_heard = |id: &&VoterId| open().filter(is_fresh).any(|it| it.pulse.voter == Some(**id));
+        let is_heard =
+            |id: &&VoterId| open().filter(is_fresh).any(|it| it.pulse.voter == Some(**id));
         let hears_majority = voters.keys().filter(is_heard).count() * 2 > voters.len();
         // The only sign that a sole controller, which is no broker itself, can have.
         let unfenced = image.brokers().filter(|broker| !broker.is_fenced());

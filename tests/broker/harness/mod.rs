@@ -3,12 +3,14 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+mod cluster;
 mod node;
 mod requests;
 
 use std::time::{Duration, Instant};
 
 pub use client::Client;
+pub use cluster::{Cluster, sorted_ids};
 pub use node::{Node, ringroad};
 pub use requests::*;
 

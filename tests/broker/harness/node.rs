@@ -1,7 +1,6 @@
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -22,6 +21,7 @@ pub struct Node {
     pub settings: Vec<String>,
     /// What it printed when it was last ready.
     pub banner: String,
+    is_frozen: bool,
     scratch: TempDir,
 }
 
@@ -42,6 +42,7 @@ impl Node {
             address: format!("127.{a}.{b}.{c}:0"),
             settings,
             banner: String::new(),
+            is_frozen: false,
             scratch: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
         }
     }
@@ -58,23 +59,44 @@ impl Node {
     }
 
     /// `command` is `ringroad`, or something that ends by running it in the same process.
-    pub fn try_boot_with(&mut self, mut command: Command) -> Result<(), String> {
+    pub fn try_boot_with(&mut self, command: Command) -> Result<(), String> {
+        self.launch_with(command);
+        self.await_ready()
+    }
+
+    /// Starts the process and does not wait for it.
+    pub fn launch(&mut self) {
+        self.launch_with(ringroad());
+    }
+
+    pub fn launch_with(&mut self, mut command: Command) {
         assert!(self.child.is_none());
         let listener = format!("listeners=PLAINTEXT://{}", self.address);
         command.arg("serve").current_dir(self.scratch());
         for setting in [&listener].into_iter().chain(&self.settings) {
             command.args(["--override", setting]);
         }
-        let log = File::create(self.scratch().join("stderr")).unwrap();
-        let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        self.banner = lines.take(5).map(|line| line.unwrap() + "\n").collect();
-        let Some((_, rest)) = self.banner.split_once("PLAINTEXT://") else {
-            assert_eq!(child.wait().unwrap().code(), Some(1), "{}", self.log());
+        let [out, log] =
+            ["stdout", "stderr"].map(|it| File::create(self.scratch().join(it)).unwrap());
+        self.child = Some(command.stdout(out).stderr(log).spawn().unwrap());
+        self.is_frozen = false;
+    }
+
+    /// On a refusal, returns the node's log.
+    pub fn await_ready(&mut self) -> Result<(), String> {
+        let (out, child) = (self.scratch().join("stdout"), self.child.as_mut().unwrap());
+        wait_until("the node is ready or has stopped", || {
+            let has_stopped = child.try_wait().unwrap().is_some();
+            self.banner = fs::read_to_string(&out).unwrap();
+            has_stopped || self.banner.matches('\n').count() >= 5
+        });
+        if self.banner.is_empty() {
+            assert_eq!(self.await_exit().code(), Some(1), "{}", self.log());
             return Err(self.log());
-        };
-        self.address = rest.split([',', '\n']).next().unwrap().to_owned();
-        self.child = Some(child);
+        }
+        if let Some((_, rest)) = self.banner.split_once("PLAINTEXT://") {
+            self.address = rest.split([',', '\n']).next().unwrap().to_owned();
+        }
         Ok(())
     }
 
@@ -88,10 +110,43 @@ impl Node {
 
     /// SIGTERM.
     pub fn stop(&mut self) -> ExitStatus {
-        kill_process(self.pid(), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
+        self.await_exit()
+    }
+
+    pub fn await_exit(&mut self) -> ExitStatus {
         let child = self.child.as_mut().unwrap();
         wait_until("the node has stopped", || child.try_wait().unwrap().is_some());
         self.child.take().unwrap().wait().unwrap()
+    }
+
+    /// SIGSTOP.
+    pub fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+        self.is_frozen = true;
+    }
+
+    /// SIGCONT.
+    pub fn thaw(&mut self) {
+        self.signal(Signal::CONT);
+        self.is_frozen = false;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.child.is_some()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, words: &str) {
+        wait_until(&format!("the log says {words:?}"), || self.log().contains(words));
     }
 
     pub fn kill_and_restart(&mut self) {
@@ -134,7 +189,7 @@ impl Drop for Node {
             let _ = child.wait();
         }
         if std::thread::panicking() {
-            eprintln!("--- the node's log ---\n{}", self.log());
+            eprintln!("--- the log of the node at {} ---\n{}", self.address, self.log());
         }
     }
 }
