@@ -5,6 +5,7 @@ The broker gets one core and the load another. docs/benchmarks.md describes the 
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -23,6 +24,7 @@ import summary
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "interop"))
 from brokers import Broker, BrokerError, Kafka, Ringroad
+from clusters import Cluster
 
 ROOT = Path(__file__).resolve().parent.parent
 SYSTEMS = ("ringroad", "floor", "kafka")
@@ -47,7 +49,11 @@ KAFKA_JVM_FLAGS = (
     "-Djava.awt.headless=true",
 )
 # The kernel sizes socket buffers, as it does for the floor.
-SHARED_PROPERTIES = {"socket.send.buffer.bytes": "-1", "socket.receive.buffer.bytes": "-1"}
+SHARED_PROPERTIES = {
+    "socket.send.buffer.bytes": "-1",
+    "socket.receive.buffer.bytes": "-1",
+    "replica.socket.receive.buffer.bytes": "-1",
+}
 # By default a deleted topic's files stay for a minute, and their dirty pages with them.
 KAFKA_PROPERTIES = {"log.segment.delete.delay.ms": "250", "log.initial.task.delay.ms": "1000"}
 # Notes the moment of the start in the broker's scratch folder, then becomes the broker.
@@ -59,17 +65,20 @@ class Workload:
     flags: str
     unit: str
     flow: str = "produce"
+    nodes: int = 1
 
 
 SMALL = "--record-size 100 --batch-size 0 --in-flight 1"
 FETCH = "--mode consume --record-size 1000 --batch-size 16KiB --connections 4"
+BATCH_16K = "--record-size 1000 --batch-size 16KiB --connections 4"
 WORKLOADS = {
     "small-32": Workload(f"{SMALL} --connections 32", "request"),
     "small-1": Workload(f"{SMALL} --connections 1", "request"),
-    "batch-16k": Workload("--record-size 1000 --batch-size 16KiB --connections 4", "GB"),
+    "batch-16k": Workload(BATCH_16K, "GB"),
     "batch-1m": Workload("--record-size 1000 --batch-size 1MiB --connections 4", "GB"),
     "fetch-1m": Workload(f"{FETCH} --fetch-size 1MiB", "GB", "consume"),
     "fetch-64k": Workload(f"{FETCH} --fetch-size 64KiB", "GB", "consume"),
+    "replicated-16k": Workload(f"{BATCH_16K} --replication-factor 3", "GB", nodes=3),
 }
 
 
@@ -95,24 +104,27 @@ class Comparison:
 
     def run(self) -> None:
         if START in self.options.workloads:
-            for system in self.turns():
+            for system in self.turns(self.options.systems):
                 self.note(START, system, self.measure_start(system))
         loads = [name for name in self.options.workloads if name != START]
-        if not loads:
-            return
-        with ExitStack() as stack:
-            brokers = {
-                name: stack.enter_context(self.broker(name)) for name in self.options.systems
-            }
-            for name in loads:
-                for broker in brokers.values():
-                    self.warm(broker, name)
-                for system in self.turns():
-                    self.note(name, system, self.measure(brokers[system], WORKLOADS[name]))
+        for size, names in itertools.groupby(loads, lambda name: WORKLOADS[name].nodes):
+            systems = [name for name in self.options.systems if size == 1 or name != "floor"]
+            with ExitStack() as stack:
+                running = {name: self.start(stack, name, size) for name in systems}
+                for name in names:
+                    for nodes in running.values():
+                        self.warm(nodes, name)
+                    for system in self.turns(systems):
+                        self.note(name, system, self.measure(running[system], WORKLOADS[name]))
 
-    def turns(self) -> Iterator[str]:
+    def start(self, stack: ExitStack, system: str, size: int) -> list[Broker]:
+        if size == 1:
+            return [stack.enter_context(self.broker(system))]
+        cluster = stack.enter_context(Cluster(lambda: self.broker(system), size))
+        return list(cluster.nodes.values())
+
+    def turns(self, systems: list[str]) -> Iterator[str]:
         """Every system once a round, with a different one first each time."""
-        systems = self.options.systems
         for number in range(self.options.rounds):
             first = number % len(systems)
             yield from systems[first:] + systems[:first]
@@ -153,35 +165,38 @@ class Comparison:
             resident = gauges.resident_bytes(broker.pid)
         return {"first_ack_s": acknowledged - started, "idle_mib": resident / MIB}
 
-    def warm(self, broker: Broker, workload: str) -> None:
+    def warm(self, nodes: list[Broker], workload: str) -> None:
         """One unrecorded pass, and for Kafka more until its JIT compiler has gone quiet."""
-        deadline = time.monotonic() + self.options.jit_seconds
+        deadline = time.monotonic() + self.options.jit_seconds * len(nodes)
         quiet_passes = 0
         while quiet_passes < 2:
-            jit_share = self.measure(broker, WORKLOADS[workload]).get("jit_share")
+            jit_share = self.measure(nodes, WORKLOADS[workload]).get("jit_share")
             if jit_share is None:
                 return
-            print(f"{workload}, warming {broker.name}: JIT {jit_share:.0%}", file=sys.stderr)
+            print(f"{workload}, warming {nodes[0].name}: JIT {jit_share:.0%}", file=sys.stderr)
             quiet_passes = quiet_passes + 1 if jit_share < JIT_SHARE_WARM else 0
             if time.monotonic() > deadline:
                 return
 
-    def measure(self, broker: Broker, workload: Workload) -> dict[str, float]:
-        limit = self.written_bytes_max
+    def measure(self, nodes: list[Broker], workload: Workload) -> dict[str, float]:
+        broker, limit = nodes[0], self.written_bytes_max // len(nodes)
         if workload.flow == "consume":
             limit = min(limit, FETCHED_LOG_BYTES)
         flags = f"{workload.flags} --partitions 4 --acks all --max-bytes {limit}"
         flags += f" --warm-up 250ms --duration {self.options.seconds * 1000:.0f}ms"
         os.sync()
-        with gauges.CpuLog(broker.pid) as cpu:
+        with ExitStack() as stack:
+            cpus = [stack.enter_context(gauges.CpuLog(node.pid)) for node in nodes]
             report = self.load(broker, flags)
-        gauges.wait_until_emptied(broker.data_dir)
+        for node in nodes:
+            gauges.wait_until_emptied(node.data_dir)
         if report["retries"]:
             raise BrokerError(f"the load had to retry on {broker.name}:\n{broker.log_tail()}")
 
         flow = report[workload.flow]
         opened = flow["started_unix_us"] / 1e6
-        cpu_s, jit_s = cpu.between(opened, opened + flow["seconds"])
+        used = [cpu.between(opened, opened + flow["seconds"]) for cpu in cpus]
+        cpu_s, jit_s = map(sum, zip(*used, strict=True))
         if workload.unit == "request":
             figures = {"cpu_us_per_request": cpu_s * 1e6 / flow["requests"]}
             figures["requests_per_s"] = flow["requests_per_second"]
@@ -204,7 +219,7 @@ def parse_options() -> argparse.Namespace:
     add("--workloads", nargs="+", choices=workloads, default=workloads, help="default: all")
     add("--rounds", type=int, default=5, help="measurements of each pair (default: 5)")
     add("--seconds", type=float, default=2, help="the longest measurement (default: 2)")
-    add("--jit-seconds", type=float, default=60, help="most warming of Kafka a workload (60)")
+    add("--jit-seconds", type=float, default=60, help="most warming of a Kafka node (60)")
     add("--warm-gib", type=int, default=4, help="memory to keep warm; 0 for none (default: 4)")
     add("--ringroad", type=Path, help="a built binary, which is the load too (default: build)")
     add("--floor", type=Path, help="a built floor (default: build)")

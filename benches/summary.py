@@ -12,6 +12,7 @@ COSTS = {
     "idle_mib": "idle resident memory, MiB",
     "cpu_us_per_request": "broker CPU, µs a request",
     "cpu_s_per_gb": "broker CPU, s/GB",
+    "pause_s": "longest pause of writes, s",
 }
 SPEEDS = {"requests_per_s": "requests/s", "mb_per_s": "MB/s", "p99_ms": "p99 latency, ms"}
 CONDITIONS = {
@@ -76,7 +77,7 @@ def _table(rows: Sequence[Row], systems: Sequence[str], labels: dict[str, str]) 
     lines = [["Workload", "Figure", *systems, *ratios]]
     for row in rows:
         cells = [row.workload, labels[row.figure], *(_cell(row, system) for system in systems)]
-        lines.append(cells + [number(row.ratios[ratio]) for ratio in ratios])
+        lines.append(cells + [number(row.ratios[it]) if it in row.ratios else "" for it in ratios])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
