@@ -116,7 +116,9 @@ class Cluster:
         ]
         settings = [string(key) + string(value) for key, value in configs.items()]
         topic = string(name) + struct.pack(">ih", -1, -1) + array(assignments) + array(settings)
-        reply = self._ask(CREATE_TOPICS, 4, array([topic]) + struct.pack(">i?", 30_000, False), None)
+        reply = self._ask(
+            CREATE_TOPICS, 4, array([topic]) + struct.pack(">i?", 30_000, False), None
+        )
         reply.take("ii")
         reply.string()
         if reply.take("h") != 0:

@@ -124,7 +124,9 @@ def test_producers_outlive_a_fault(subject_kind, driver, fault):
             done.set()
         for client, produced in zip(CLIENTS, producing, strict=True):
             produced.result()
-            assert drivers[client].consume(cluster.address, client, len(sent[client])) == sent[client]
+            assert (
+                drivers[client].consume(cluster.address, client, len(sent[client])) == sent[client]
+            )
 
         def are_identical(topic):
             return len({stored(node, topic) for node in cluster.nodes.values()}) == 1
