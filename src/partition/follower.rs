@@ -44,13 +44,24 @@ pub fn check_position(
         return Err(ResponseError::OffsetOutOfRange);
     }
     if last_epoch != LeaderEpoch::NONE {
-        let ended = log.epochs.end_of(last_epoch, log.end);
-        let (epoch, end) = ended.ok_or(ResponseError::OffsetOutOfRange)?;
+        let (epoch, end) = epoch_end(log, last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
         if epoch < last_epoch || end < offset {
             return Ok(Some((epoch, end)));
         }
     }
     if offset > log.end { Err(ResponseError::OffsetOutOfRange) } else { Ok(None) }
+}
+
+/// Of the deleted epochs only the last is known. A log that cannot be shown to match there must go
+/// back past the start, or its producers would be judged by batches that were never committed.
+fn epoch_end(log: Extent, asked: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+    if log.start == Offset(0) || asked >= log.epochs.at(log.start) {
+        return log.epochs.end_of(asked, log.end);
+    }
+    Some(match log.epochs.at(log.start + -1) {
+        deleted if deleted != LeaderEpoch::NONE && deleted <= asked => (deleted, log.start),
+        _ => (asked, log.start + -1),
+    })
 }
 
 /// The follower's half: what to do to its log before it appends or fetches again. One truncation

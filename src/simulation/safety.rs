@@ -7,7 +7,7 @@ use super::metadata::Metadata;
 use super::replica::{Disk, LAG_MAX, Replica, batch};
 use crate::metadata::Report;
 use crate::partition::{Acks, Reader, Uptime};
-use crate::types::{BrokerEpoch, LeaderEpoch, NodeId};
+use crate::types::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 /// Nodes 1, 2 and 3. Nothing happens unless the test says so.
 struct Script {
@@ -145,6 +145,23 @@ fn kip_279_replicas_agree_after_two_quick_failovers() {
     script.tell(&[2, 3]);
     script.fetch(&[2, 2, 2]);
     assert_eq!((script.labels(2), script.labels(3)), (vec![10, 30], vec![10, 30]));
+}
+
+#[test]
+fn a_divergence_is_found_though_the_leader_has_deleted_that_far() {
+    let mut script = Script::new(1);
+    script.write(1, &[10], Acks::Leader);
+    script.fetch(&[3]);
+    script.fence(1);
+    script.tell(&[2]);
+    script.write(2, &[20], Acks::Leader);
+    script.fence(2);
+    script.tell(&[3]);
+    script.on(3).delete_before(Offset(1));
+    script.restart(2);
+    script.tell(&[2, 3]);
+    script.fetch(&[2, 2, 2]);
+    assert_eq!((script.labels(2), script.on(2).disk.end()), (vec![], Offset(1)));
 }
 
 #[test]
