@@ -160,6 +160,10 @@ fn sample_frames(client: &mut Client) -> Vec<Vec<u8>> {
     add(client, out, naming!(CreatePartitionsRequest.topics, name = name("none")));
     add(client, out, ElectLeadersRequest::default());
     add(client, out, DescribeClusterRequest::default());
+    let log = name("__cluster_metadata");
+    add(client, out, naming!(DescribeQuorumRequest.topics.partitions, topic_name = log));
+    add(client, out, naming!(AddRaftVoterRequest.listeners, port = 1));
+    add(client, out, RemoveRaftVoterRequest::default());
     add(client, out, naming!(DescribeTopicPartitionsRequest.topics, name = t()));
     for version in DeleteTopicsRequest::VERSIONS.min..=DeleteTopicsRequest::VERSIONS.max {
         let request = match version {
