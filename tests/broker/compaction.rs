@@ -85,6 +85,11 @@ fn files(folder: &Path, extensions: &[&str]) -> Vec<PathBuf> {
     paths.filter(|it| extensions.iter().any(|&wanted| it.extension().unwrap() == wanted)).collect()
 }
 
+fn is_compacting(node: &Node) -> bool {
+    let threads = fs::read_dir(node.proc("task")).unwrap().flatten();
+    threads.flat_map(|it| fs::read(it.path().join("comm"))).any(|name| name == b"aside\n")
+}
+
 fn set(client: &mut Client, key: &str, value: &str) {
     let setting = AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
     let topic = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));
@@ -210,12 +215,7 @@ fn a_slow_compaction_holds_up_neither_retention_nor_deletion_nor_a_stop() {
     let begin = |node: &Node| {
         node.client().create_topic("t", 1, &[("cleanup.policy", "compact,delete"), PROMPT[1]]);
         fill(&mut node.client(), 0..500);
-        let names = || {
-            fs::read_dir(node.proc("task"))
-                .unwrap()
-                .map(|it| fs::read(it.unwrap().path().join("comm")))
-        };
-        wait_until("a pass has begun", || names().flatten().any(|name| name == b"aside\n"));
+        wait_until("a pass has begun", || is_compacting(node));
     };
     begin(&node);
     let client = &mut node.client();
@@ -253,4 +253,68 @@ fn damage_stops_one_logs_compaction_and_is_reported() {
     assert_eq!(fs::read(&segment).unwrap(), bytes);
     fill(&mut node.client(), 200..205);
     assert_eq!(read_from(&mut node.client(), 5).len(), 200);
+}
+
+#[test]
+fn a_follower_catches_up_from_a_compacted_leader_and_takes_over() {
+    let mut cluster = Cluster::stopped(3, &[EAGER]);
+    // Whatever gaps its log has, it has then copied.
+    cluster[2].settings.push("log.cleaner.enable=false".to_owned());
+    cluster.boot_all();
+    cluster.create_topic("t", &[&[1, 2]], &PROMPT);
+    let in_sync = |cluster: &Cluster, count| {
+        cluster.await_partition("t", 0, |it| it.isr_nodes.len() == count)
+    };
+    let leader = &mut cluster[1].client();
+    fill(leader, 0..100);
+    cluster[2].kill();
+    in_sync(&cluster, 1);
+    let stamp = ProducerStamp { id: ProducerId(7), epoch: 0, base_sequence: 0 };
+    let replaced = keyed(&[("key-1", Some("replaced")); 5], Codec::None, Some(stamp));
+    assert_eq!(leader.produce("t", 0, replaced.clone()), 100);
+    fill(leader, 105..1500);
+    wait_until("the leader has compacted", || read_from(leader, 0) == latest_before(1500));
+    // The gaps outlast the policy that made them.
+    set(leader, "cleanup.policy", "delete");
+
+    cluster.boot(&[2]);
+    in_sync(&cluster, 2);
+    cluster[2].kill();
+    cluster.boot(&[2]);
+    fill(leader, 1500..1505);
+    in_sync(&cluster, 2);
+    let expected = read_from(leader, 100);
+    assert!(cluster[1].stop().success());
+    assert_eq!(cluster.leader("t", 0), 2);
+    let successor = &mut cluster[2].client();
+    wait_until("it has all", || successor.list_offset("t", 0, -1).offset == 1505);
+    assert_eq!(read_from(successor, 100), expected);
+    assert_eq!(successor.produce("t", 0, replaced), 100);
+    fill(successor, 1505..1510);
+}
+
+#[test]
+fn a_truncation_stops_a_compaction_and_does_not_wait_it_out() {
+    let mut cluster = Cluster::start(3, &[EAGER, "log.cleaner.io.max.bytes.per.second=1"]);
+    cluster.create_topic("t", &[&[1, 2]], &PROMPT);
+    let leader = &mut cluster[1].client();
+    fill(leader, 0..500);
+    wait_until("a pass has begun", || is_compacting(&cluster[1]));
+
+    // The fetch that node 2 has waiting may take the first of these, but never the second.
+    cluster[2].freeze();
+    for _ in 0..2 {
+        let request = produce_request("t", 0, batch_at(500)).with_acks(1);
+        assert_eq!(
+            leader.call(PRODUCE, &request).responses[0].partition_responses[0].error_code,
+            0
+        );
+    }
+    cluster[1].freeze();
+    cluster[2].thaw();
+    assert_eq!(cluster.leader("t", 0), 2);
+    cluster[2].client().produce("t", 0, keyed(&[("other", Some("value"))], Codec::None, None));
+    cluster[1].thaw();
+    cluster.await_partition("t", 0, |it| it.isr_nodes.len() == 2);
+    assert!(cluster[1].log().contains("ended at 510; to match its leader's"));
 }

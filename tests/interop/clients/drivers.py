@@ -5,6 +5,7 @@ are programs with this command line:
 
     produce ADDRESS TOPIC CODEC    sends the records on stdin; exits 0 once all are acknowledged
     consume ADDRESS TOPIC COUNT    prints the first COUNT records
+    sweep ADDRESS TOPIC END        from each offset in turn, prints a line of the offsets up to END
 
 A record is a line of fields with one space between them: key, value, then each header's name and
 value. All but the names are in base64, or "-" for null.
@@ -23,12 +24,16 @@ from clients.sample import Record
 # Above the largest file in the sample.
 MAX_BATCH_BYTES = 8 << 20
 TIMEOUT_S = 90
+# In every driver's sweep: each seek waits for the fetch that is parked at the log's end.
+SWEEP_WAIT_MS = 5
 
 
 class Driver(Protocol):
     def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None: ...
 
     def consume(self, address: str, topic: str, count: int) -> list[Record]: ...
+
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]: ...
 
 
 class Program:
@@ -52,6 +57,11 @@ class Program:
         command = [*self._command, "consume", address, topic, str(count)]
         output = subprocess.check_output(command, timeout=TIMEOUT_S)
         return [_parse(line) for line in output.splitlines()]
+
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        command = [*self._command, "sweep", address, topic, str(end)]
+        output = subprocess.check_output(command, timeout=TIMEOUT_S)
+        return [list(map(int, line.split())) for line in output.splitlines()]
 
 
 def _format(record: Record) -> bytes:
@@ -98,6 +108,22 @@ class ConfluentKafka:
         assert not any(message.error() for message in messages)
         return [Record(m.key(), m.value(), tuple(cast(Any, m.headers()) or ())) for m in messages]
 
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        settings = {"bootstrap.servers": address, "group.id": "unused", "enable.auto.commit": False}
+        consumer = confluent_kafka.Consumer(
+            {**settings, "enable.partition.eof": True, "fetch.wait.max.ms": SWEEP_WAIT_MS}
+        )
+        lines: list[list[int]] = []
+        for start in range(end):
+            consumer.assign([confluent_kafka.TopicPartition(topic, 0, start)])
+            lines.append([])
+            while not (message := cast(Any, consumer.poll(TIMEOUT_S))).error():
+                lines[-1].append(message.offset())
+            ending = (message.error().name(), message.offset())
+            assert ending == ("_PARTITION_EOF", end), (start, ending)
+        consumer.close()
+        return lines
+
 
 class KafkaPython:
     def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
@@ -124,3 +150,16 @@ class KafkaPython:
         records = [Record(m.key, m.value, tuple(m.headers)) for _, m in messages]
         consumer.close()
         return records
+
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        consumer = kafka.KafkaConsumer(bootstrap_servers=address, fetch_max_wait_ms=SWEEP_WAIT_MS)
+        partition = kafka.TopicPartition(topic, 0)
+        consumer.assign([partition])
+        lines: list[list[int]] = []
+        for start in range(end):
+            consumer.seek(partition, start)
+            lines.append([])
+            while consumer.position(partition) < end:
+                lines[-1] += [m.offset for m in consumer.poll(SWEEP_WAIT_MS).get(partition, [])]
+        consumer.close()
+        return lines

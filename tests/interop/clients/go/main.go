@@ -27,6 +27,8 @@ type record struct {
 type client interface {
 	produce(address, topic, codec string, records []record) error
 	consume(address, topic string, count int) ([]record, error)
+	// offsets lists those of the records from start up to the one at last.
+	offsets(address, topic string, start, last int64) ([]int64, error)
 }
 
 func main() {
@@ -41,6 +43,14 @@ func main() {
 		records, err := chosen.consume(address, topic, count)
 		check(err)
 		writeRecords(records)
+	case "sweep":
+		end, err := strconv.ParseInt(os.Args[5], 10, 64)
+		check(err)
+		for start := range end {
+			offsets, err := chosen.offsets(address, topic, start, end-1)
+			check(err)
+			fmt.Println(strings.Trim(fmt.Sprint(offsets), "[]"))
+		}
 	default:
 		log.Fatalf("unknown verb %q", verb)
 	}

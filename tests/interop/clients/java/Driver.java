@@ -28,6 +28,7 @@ public final class Driver {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], args[2], Integer.parseInt(args[3]));
+            case "sweep" -> sweep(args[1], args[2], Integer.parseInt(args[3]));
             default -> throw new IllegalArgumentException(args[0]);
         }
     }
@@ -71,6 +72,24 @@ public final class Driver {
                 }
                 System.out.println(String.join(" ", fields));
             }
+        }
+        consumer.close();
+    }
+
+    private static void sweep(String address, String topic, int end) {
+        Map<String, Object> settings = Map.of("bootstrap.servers", address, "fetch.max.wait.ms", 5);
+        var bytes = new ByteArrayDeserializer();
+        var partition = new TopicPartition(topic, 0);
+        var consumer = new KafkaConsumer<>(settings, bytes, bytes);
+        consumer.assign(List.of(partition));
+        for (int start = 0; start < end; start++) {
+            consumer.seek(partition, start);
+            while (consumer.position(partition) < end) {
+                for (var record : consumer.poll(Duration.ofMillis(5))) {
+                    System.out.print(record.offset() + " ");
+                }
+            }
+            System.out.println();
         }
         consumer.close();
     }
