@@ -6,12 +6,14 @@
 //! Dropping an operation does not cancel it. Each one therefore owns the memory and descriptors
 //! that it names, and the driver keeps those until the kernel is done.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use io_uring::types::{Fd, FsyncFlags};
@@ -24,6 +26,18 @@ use crate::types::Position;
 /// the kernel holds completions that do not fit. Both count against the locked-memory limit.
 const SUBMISSION_ENTRIES: u32 = 256;
 const COMPLETION_ENTRIES: u32 = 2048;
+
+/// On ext4 the ring hands every buffered write to a kernel worker, which costs more than a small
+/// write itself. So those are made at once.
+const INLINE_WRITE_BYTES_MAX: usize = 128 << 10;
+/// Such a write blocks the core while the kernel throttles dirty pages. After one that took longer
+/// than `STALL`, all writes take the ring for `STALL_PENALTY` times as long.
+const STALL: Duration = Duration::from_millis(2);
+const STALL_PENALTY: u32 = 50;
+
+thread_local! {
+    static RING_ONLY_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
 
 pub struct Ring(tokio_uring::Runtime);
 
@@ -94,16 +108,14 @@ pub async fn write_all_at(
 ) -> io::Result<()> {
     let mut parts = VecDeque::from(parts);
     while !parts.is_empty() {
-        let vectors: Vec<libc::iovec> = (parts.iter().take(libc::UIO_MAXIOV as usize))
-            .map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() })
-            .collect();
-        let entry = opcode::Writev::new(Fd(file.as_raw_fd()), vectors.as_ptr(), vectors.len() as _)
-            .offset(position.0)
-            .build();
-        // SAFETY: the vectors and the parts that they point to are on the heap, and are held.
-        let (result, held) = unsafe { submit(entry, (parts, vectors, Arc::clone(file))) }.await;
-        parts = held.0;
-        let written = result?;
+        let written = match write_at_once(file, position, &parts) {
+            Some(result) => result?,
+            None => {
+                let (result, held) = write_on_ring(file, position, parts).await;
+                parts = held.0;
+                result?
+            }
+        };
         position = position + written as u64;
         consume(&mut parts, written);
         if written == 0 && !parts.is_empty() {
@@ -111,6 +123,43 @@ pub async fn write_all_at(
         }
     }
     Ok(())
+}
+
+/// `None` leaves the write to the ring.
+fn write_at_once(
+    file: &File,
+    position: Position,
+    parts: &VecDeque<Bytes>,
+) -> Option<io::Result<usize>> {
+    let started = Instant::now();
+    let is_large = parts.iter().map(Bytes::len).sum::<usize>() > INLINE_WRITE_BYTES_MAX;
+    if is_large || RING_ONLY_UNTIL.get().is_some_and(|until| started < until) {
+        return None;
+    }
+    let slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+    let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(file, &slices, position.0));
+    let took = started.elapsed();
+    if took > STALL {
+        RING_ONLY_UNTIL.set(Some(started + took * STALL_PENALTY));
+    }
+    Some(written.map_err(io::Error::from))
+}
+
+type Writing = (VecDeque<Bytes>, Vec<libc::iovec>, Arc<File>);
+
+fn write_on_ring(
+    file: &Arc<File>,
+    position: Position,
+    parts: VecDeque<Bytes>,
+) -> Operation<Writing> {
+    let vectors: Vec<libc::iovec> = (parts.iter().take(libc::UIO_MAXIOV as usize))
+        .map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() })
+        .collect();
+    let entry = opcode::Writev::new(Fd(file.as_raw_fd()), vectors.as_ptr(), vectors.len() as _)
+        .offset(position.0)
+        .build();
+    // SAFETY: the vectors and the parts that they point to are on the heap, and are held.
+    unsafe { submit(entry, (parts, vectors, Arc::clone(file))) }
 }
 
 fn consume(parts: &mut VecDeque<Bytes>, mut bytes: usize) {
