@@ -63,6 +63,17 @@ impl Log {
         }
     }
 
+    /// Where a consumer's read from `from` should begin: in a later segment, if the rest of this one
+    /// is empty batches. librdkafka takes a reply without records for one that was cut short, and
+    /// after ten reports an error.
+    pub fn skip_empty_batches(&self, from: Offset, until: Offset) -> Offset {
+        let at = self.segments.partition_point(|segment| segment.summary.end <= from);
+        let summaries = self.segments.range(at..).map(|segment| &segment.summary);
+        let empty =
+            summaries.take_while(|it| it.records_end <= from.max(it.base) && it.end < until);
+        empty.last().map_or(from, |summary| summary.end)
+    }
+
     fn seek(&self, segment: &Segment, offset: Offset) -> Seek {
         match self.recent.front().filter(|oldest| oldest.base_offset <= offset) {
             Some(_) => Seek::Found(self.recent[self.recent.partition_point(|it| it.end <= offset)]),

@@ -150,6 +150,8 @@ impl Files {
 pub(super) struct Summary {
     pub base: Offset,
     pub end: Offset,
+    /// The end of the last batch that compaction has left a record in.
+    pub records_end: Offset,
     pub size: Position,
     /// The first batch's time, from which the segment's age is counted.
     pub began: Timestamp,
@@ -194,6 +196,7 @@ impl Segment {
         let summary = Summary {
             base: files.base,
             end: files.base,
+            records_end: files.base,
             size: Position(0),
             began: Timestamp::NONE,
             written: Timestamp::NONE,
@@ -222,6 +225,9 @@ impl Segment {
         let summary = &mut self.summary;
         let position = summary.size;
         summary.end = header.next_offset();
+        if header.record_count > 0 {
+            summary.records_end = summary.end;
+        }
         summary.size = position + header.size_bytes() as u64;
         summary.written = now;
         if header.max_timestamp > summary.max_timestamp {

@@ -136,22 +136,27 @@ impl Replica {
             Ok(Some((epoch, end))) => return Ok((state.read(Reading::Diverged(epoch, end)), None)),
             Err(_) => return Ok((state.read(Reading::OutOfRange), None)),
         }
-        let (visible, watchers) = match *fetcher {
+        let (from, visible, watchers) = match *fetcher {
             Fetcher::Consumer { isolation, ref nearer, .. } => {
                 if let Some(node) = nearer.as_ref().and_then(|it| state.best_follower(it, offset)) {
                     return Ok((state.read(Reading::Elsewhere(node)), None));
                 }
-                (state.visible_end(isolation), &mut state.consumer_watchers)
+                let visible = state.visible_end(isolation);
+                (
+                    state.log.skip_empty_batches(offset, visible),
+                    visible,
+                    &mut state.consumer_watchers,
+                )
             }
             Fetcher::Follower(node, broker_epoch) => {
                 let fetch = FollowerFetch { node, broker_epoch, log_start, end: offset };
                 state.role.leadership_mut()?.follower_fetched(fetch, self.core.uptime())?;
                 self.advance(state);
-                (state.log.end(), &mut state.follower_watchers)
+                (offset, state.log.end(), &mut state.follower_watchers)
             }
         };
         watch.into_iter().for_each(|(watch, token)| watchers.add(watch, token));
-        let plan = (offset < visible).then(|| state.log.plan_read(offset, visible));
+        let plan = (offset < visible).then(|| state.log.plan_read(from, visible));
         Ok((state.read(Reading::Nothing), plan))
     }
 

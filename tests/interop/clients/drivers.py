@@ -117,10 +117,15 @@ class ConfluentKafka:
         for start in range(end):
             consumer.assign([confluent_kafka.TopicPartition(topic, 0, start)])
             lines.append([])
-            while not (message := cast(Any, consumer.poll(TIMEOUT_S))).error():
-                lines[-1].append(message.offset())
-            ending = (message.error().name(), message.offset())
-            assert ending == ("_PARTITION_EOF", end), (start, ending)
+            while True:
+                message = cast(Any, consumer.poll(TIMEOUT_S))
+                error = message.error() and message.error().name()
+                if not error:
+                    lines[-1].append(message.offset())
+                # From the eleventh on, its word for a reply that brings it no record. It goes on.
+                elif error != "MSG_SIZE_TOO_LARGE":
+                    break
+            assert (error, message.offset()) == ("_PARTITION_EOF", end)
         consumer.close()
         return lines
 

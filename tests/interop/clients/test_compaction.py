@@ -3,6 +3,7 @@
 import re
 import subprocess
 import time
+from functools import cache
 
 import kafka
 import pytest
@@ -11,9 +12,10 @@ from brokers import Ringroad
 from clients.drivers import TIMEOUT_S
 from clients.test_segments import dump
 from clients.topics import create_topic, partition_folder
-from replies.batches import CODECS, split
+from replies.batches import CODECS
 from waiting import wait_until
 
+IMPORTED_MS = time.time() * 1000
 SETTINGS = {
     "cleanup.policy": "compact",
     # About one batch.
@@ -48,7 +50,7 @@ def compacted(broker, name, settings, ending):
         batches = ["xy", f"x{key}{chr(ord(key) + 5)}y", "yx"]
         codec = None if codec == "none" else codec
         keys += write(broker, topic, batches, compression_type=codec, enable_idempotence=False)
-    # The headers of a producer's last batches stay, which makes whole fetches of empty batches.
+    # The headers of a producer's last batches stay, which makes whole segments of empty batches.
     for _ in range(2):
         keys += write(broker, topic, ["x"] * 5, enable_idempotence=True)
     keys += write(broker, topic, ["kxlA", "XY", *ending], enable_idempotence=False)
@@ -73,13 +75,18 @@ def broker(subject_kind):
 
 
 @pytest.fixture(scope="module")
-def logs(broker):
-    """`hollow` ends in a batch that has lost its records, and `sealed` has one record after it."""
-    at_once = {"delete.retention.ms": "0"}
-    return {
-        "hollow": compacted(broker, "hollow", at_once, []),
-        "sealed": compacted(broker, "sealed", at_once, ["z"]),
-    }
+def log(broker):
+    """`sealed` ends in a record, and `hollow` in a batch that has lost its tombstones."""
+
+    @cache
+    def made(topic):
+        if topic == "sealed":
+            return compacted(broker, topic, {}, ["z"])
+        if not isinstance(broker, Ringroad):
+            pytest.skip("Kafka leaves an idle log as it is")
+        return compacted(broker, topic, {"delete.retention.ms": "0"}, [])
+
+    return made
 
 
 def expected(left, end):
@@ -92,34 +99,26 @@ def expected(left, end):
         ("java", "hollow"),
         ("confluent-kafka", "hollow"),
         ("kafka-python", "hollow"),
+        ("confluent-kafka", "sealed"),
         # These tell their position only by the records that they deliver.
         ("franz-go", "sealed"),
         ("sarama", "sealed"),
     ],
 )
-def test_library(broker, driver, logs, client, topic):
-    left, end = logs[topic]
+def test_library(broker, driver, log, client, topic):
+    left, end = log(topic)
     assert driver(client).sweep(broker.address, topic, end) == expected(left, end)
 
 
-def test_kcat(broker, logs):
-    left, end = logs["hollow"]
+def test_kcat(broker, log):
+    left, end = log("hollow")
     assert [kcat(broker, "hollow", start) for start in range(end)] == expected(left, end)
 
 
-def test_some_fetches_hold_no_record(broker, logs):
-    if not isinstance(broker, Ringroad):
-        pytest.skip("Kafka keeps fewer headers")
-    for topic in logs:
-        segments = [file.read_bytes() for file in partition_folder(broker, topic).glob("*.log")]
-        assert any({len(batch) for batch in split(data)} == {61} for data in segments)
-
-
-def test_segments_are_valid(broker, logs):
-    began_ms = time.time() * 1000
-    left, _ = compacted(broker, "tombstones", {}, ["z"])
+def test_segments_are_valid(broker, log):
+    left, _ = log("sealed")
     broker.stop()
-    folder = partition_folder(broker, "tombstones")
+    folder = partition_folder(broker, "sealed")
     output, complaints = dump(folder, "*.log", "--deep-iteration")
     assert not [line for line in complaints if not GAPS.fullmatch(line)]
     assert list(map(int, re.findall(r"^\| offset: (\d+)", output, re.MULTILINE))) == left
@@ -127,9 +126,9 @@ def test_segments_are_valid(broker, logs):
 
     now_ms, day_ms = time.time() * 1000, 86_400_000
     horizons = re.findall(r"deleteHorizonMs: OptionalLong\[(\d+)\]", output)
-    assert horizons and all(began_ms <= int(it) - day_ms <= now_ms for it in horizons)
+    assert horizons and all(IMPORTED_MS <= int(it) - day_ms <= now_ms for it in horizons)
     times = re.findall(r"^\| offset: \d+ CreateTime: (\d+)", output, re.MULTILINE)
-    assert len(times) == len(left) and all(began_ms <= int(it) <= now_ms for it in times)
+    assert len(times) == len(left) and all(IMPORTED_MS <= int(it) <= now_ms for it in times)
 
     for flags in ([], ["--index-sanity-check"]):
         assert not dump(folder, "*index", *flags)[1]

@@ -119,6 +119,16 @@ fn a_thinned_batch_keeps_its_codec_and_the_brokers_time() {
 }
 
 #[test]
+fn a_consumer_is_sent_only_empty_batches_only_if_no_record_follows() {
+    let mut table = table_of([1, 9, 9, 9, 9, 9, 9, 9, 9]);
+    table.rules.segment_bytes = 1;
+    table.compact_fully();
+    let begins = |from, until| table.log.skip_empty_batches(Offset(from), Offset(until)).0;
+    assert_eq!([0, 1, 4, 7].map(|from| begins(from, 9)), [0, 6, 6, 7]);
+    assert_eq!(begins(1, 6), 3);
+}
+
+#[test]
 fn records_without_a_key_go_as_in_kafka() {
     let mut rig = Rig::new(1000, 0);
     let mut table = Table::new(1000);

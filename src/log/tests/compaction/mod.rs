@@ -308,6 +308,8 @@ impl Table {
         for offset in (0..end.0).map(Offset) {
             let expected = batches.iter().find(|batch| batch.header.last_offset() >= offset);
             assert_eq!(self.read(offset)[0].header, expected.unwrap().header);
+            let skipped = offset..self.log.skip_empty_batches(offset, end);
+            assert!(skipped.end < end && !entries.iter().any(|it| skipped.contains(&it.offset)));
         }
         let greatest = entries.iter().map(|entry| entry.time).max();
         assert_eq!(self.log.max_timestamp(), greatest.unwrap_or(Timestamp::NONE));
