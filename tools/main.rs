@@ -3,11 +3,14 @@
 mod bench;
 mod dump_log;
 mod repair_log;
+mod scripts;
 mod serve;
+mod signals;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
+use scripts::Script;
 
 /// A Kafka-compatible log broker for Linux.
 #[derive(Parser)]
@@ -15,6 +18,8 @@ use clap::Parser;
 enum Command {
     /// Run a broker
     Serve(serve::Args),
+    #[command(flatten)]
+    Script(Script),
     /// Load a ringroad or Kafka cluster, and report throughput and latency
     Bench(bench::Args),
     /// Print and verify segment and index files
@@ -24,8 +29,19 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let name = std::env::args_os().nth(1).unwrap_or_default();
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        // Kafka's scripts answer bad flags with status 1.
+        Err(error) if error.use_stderr() && Script::has_subcommand(&name.to_string_lossy()) => {
+            let _ = error.print();
+            return ExitCode::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match command {
         Command::Serve(args) => serve::run(args),
+        Command::Script(script) => scripts::run(script),
         Command::Bench(args) => bench::run(args),
         Command::DumpLog(args) => dump_log::run(args),
         Command::RepairLog(args) => repair_log::run(args),

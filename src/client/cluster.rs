@@ -2,19 +2,25 @@
 //!
 //! Each call opens the connections that it needs, so none is found dead after a restart.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{
     self, BrokerId, CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest,
     ListOffsetsRequest, MetadataRequest, MetadataResponse,
 };
 
-use super::{Address, Backoff, Connection, Error, Settings, check};
+use super::backoff::retry_for;
+use super::partition::{own_name, wire_name};
+use super::{Address, Connection, Error, Settings, check};
 use crate::record::ProducerStamp;
-use crate::types::{Offset, ProducerId, TopicId, TopicName};
+use crate::types::{Offset, ProducerId, Timestamp, TopicId, TopicName};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -32,6 +38,8 @@ pub struct Topic {
     leaders: Vec<Option<Address>>,
 }
 
+pub type Topics = BTreeMap<TopicName, Topic>;
+
 #[derive(Debug)]
 pub struct NewTopic<'a> {
     pub name: &'a TopicName,
@@ -48,7 +56,45 @@ pub enum LogEdge {
     End = -1,
 }
 
+impl From<LogEdge> for Timestamp {
+    fn from(edge: LogEdge) -> Self {
+        Self(edge as i64)
+    }
+}
+
+/// What a look-up asks the broker to do about a topic that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfMissing {
+    Leave,
+    /// Only if the broker's `auto.create.topics.enable` allows.
+    Create,
+}
+
+/// The numbers are the protocol's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted = 0,
+    ReadCommitted = 1,
+}
+
 impl Topic {
+    fn new(
+        name: &TopicName,
+        topic: &MetadataResponseTopic,
+        reply: &MetadataResponse,
+    ) -> Result<Self, Error> {
+        check(topic.error_code, None)?;
+        if topic.partitions.is_empty() {
+            return Err(ResponseError::LeaderNotAvailable.into());
+        }
+        let mut leaders = vec![None; topic.partitions.len()];
+        for partition in &topic.partitions {
+            let slot = leaders.get_mut(partition.partition_index as usize);
+            *slot.ok_or(Error::Omitted("a partition"))? = address_of(reply, partition.leader_id);
+        }
+        Ok(Self { name: wire_name(name), id: TopicId(topic.topic_id), leaders })
+    }
+
     pub fn partition_count(&self) -> i32 {
         self.leaders.len() as i32
     }
@@ -67,13 +113,7 @@ impl Topic {
 impl Cluster {
     /// Repeats `attempt` while it fails in a way that may pass, for up to the timeout.
     pub async fn retry<T>(&self, attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
-        let mut backoff = Backoff::new(self.settings.timeout);
-        loop {
-            match attempt().await {
-                Ok(value) => return Ok(value),
-                Err(error) => backoff.pause_after(error).await?,
-            }
-        }
+        retry_for(self.settings.timeout, attempt).await
     }
 
     pub async fn connect_to_any(&self) -> Result<Connection, Error> {
@@ -105,46 +145,68 @@ impl Cluster {
 
     /// Looks a topic up. Never creates it.
     pub async fn topic(&self, name: &TopicName) -> Result<Topic, Error> {
-        let name = wire_name(name);
-        let wanted = MetadataRequestTopic::default().with_name(Some(name.clone()));
-        let reply = self.metadata(vec![wanted]).await?;
+        self.find_topic(name, IfMissing::Leave).await
+    }
+
+    pub async fn find_topic(&self, name: &TopicName, missing: IfMissing) -> Result<Topic, Error> {
+        let reply = self.metadata(asking_for([name], missing)).await?;
         let topic = reply.topics.first().ok_or(Error::Omitted("the topic"))?;
-        check(topic.error_code, None)?;
-        if topic.partitions.is_empty() {
-            return Err(ResponseError::LeaderNotAvailable.into());
-        }
-        let mut leaders = vec![None; topic.partitions.len()];
-        for partition in &topic.partitions {
-            let slot = leaders.get_mut(partition.partition_index as usize);
-            *slot.ok_or(Error::Omitted("a partition"))? = address_of(&reply, partition.leader_id);
-        }
-        Ok(Topic { name, id: TopicId(topic.topic_id), leaders })
+        Topic::new(name, topic, &reply)
+    }
+
+    /// Those of `names` that exist and are ready.
+    pub async fn topics<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a TopicName>,
+        missing: IfMissing,
+    ) -> Result<Topics, Error> {
+        ready_topics(&self.metadata(asking_for(names, missing)).await?)
+    }
+
+    pub async fn all_topics(&self) -> Result<Topics, Error> {
+        ready_topics(&self.metadata(MetadataRequest::default().with_topics(None)).await?)
+    }
+
+    pub async fn brokers(&self) -> Result<Vec<Address>, Error> {
+        let reply = self.metadata(asking_for([], IfMissing::Leave)).await?;
+        Ok(reply.brokers.iter().filter_map(|broker| address_of(&reply, broker.node_id)).collect())
     }
 
     /// One edge of every partition's log, in the order of the partitions.
     pub async fn offsets(&self, topic: &Topic, edge: LogEdge) -> Result<Vec<Offset>, Error> {
-        let all = 0..topic.partition_count();
-        let mut offsets = vec![None; all.len()];
-        for mut connection in self.connect_to_leaders(topic, all.clone()).await? {
-            let led = all.clone().filter(|&partition| topic.is_led_by(partition, &connection));
-            let query = ListOffsetsPartition::default().with_timestamp(edge as i64);
-            let queries = led.map(|partition| query.clone().with_partition_index(partition));
+        let all: Vec<i32> = (0..topic.partition_count()).collect();
+        self.offsets_at(topic, &all, edge.into(), Isolation::ReadUncommitted).await
+    }
+
+    /// The first offset at or after `time` in each of `partitions`, or else `Offset::NONE`.
+    pub async fn offsets_at(
+        &self,
+        topic: &Topic,
+        partitions: &[i32],
+        time: Timestamp,
+        isolation: Isolation,
+    ) -> Result<Vec<Offset>, Error> {
+        let mut offsets = BTreeMap::new();
+        for mut connection in self.connect_to_leaders(topic, partitions.iter().copied()).await? {
+            let led = partitions.iter().filter(|&&index| topic.is_led_by(index, &connection));
+            let query = ListOffsetsPartition::default().with_timestamp(time.0);
+            let queries = led.map(|&partition| query.clone().with_partition_index(partition));
             let wanted = ListOffsetsTopic::default()
                 .with_name(topic.name.clone())
                 .with_partitions(queries.collect());
             let request = ListOffsetsRequest::default()
                 .with_replica_id(BrokerId(-1))
+                .with_isolation_level(isolation as i8)
                 .with_timeout_ms(self.timeout_ms())
                 .with_topics(vec![wanted]);
             let reply = connection.call(&request).await?;
             for answer in reply.topics.iter().flat_map(|topic| &topic.partitions) {
                 check(answer.error_code, None)?;
-                if let Some(slot) = offsets.get_mut(answer.partition_index as usize) {
-                    *slot = Some(Offset(answer.offset));
-                }
+                offsets.insert(answer.partition_index, Offset(answer.offset));
             }
         }
-        offsets.into_iter().collect::<Option<_>>().ok_or(Error::Omitted("a partition"))
+        let found = partitions.iter().map(|partition| offsets.get(partition).copied());
+        found.collect::<Option<_>>().ok_or(Error::Omitted("a partition"))
     }
 
     /// Returns the new topic's id, which is all zeros from a broker too old to have one.
@@ -193,28 +255,49 @@ impl Cluster {
 
     /// The timeout, as requests state it.
     pub fn timeout_ms(&self) -> i32 {
-        self.settings.timeout.as_millis().try_into().unwrap_or(i32::MAX)
+        millis(self.settings.timeout)
     }
 
-    async fn metadata(&self, topics: Vec<MetadataRequestTopic>) -> Result<MetadataResponse, Error> {
-        let request = MetadataRequest::default()
-            .with_topics(Some(topics))
-            .with_allow_auto_topic_creation(false);
+    async fn metadata(&self, request: MetadataRequest) -> Result<MetadataResponse, Error> {
         let reply = self.connect_to_any().await?.call(&request).await?;
         check(reply.error_code, None)?;
         Ok(reply)
     }
 
     async fn connect_to_controller(&self) -> Result<Connection, Error> {
-        let reply = self.metadata(Vec::new()).await?;
+        let reply = self.metadata(asking_for([], IfMissing::Leave)).await?;
         let address =
             address_of(&reply, reply.controller_id).ok_or(ResponseError::NotController)?;
         Connection::open(&address, self.settings).await
     }
 }
 
-fn wire_name(name: &TopicName) -> messages::TopicName {
-    messages::TopicName(name.to_string().into())
+/// A duration, as requests state it.
+pub(super) fn millis(duration: Duration) -> i32 {
+    duration.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+fn asking_for<'a>(
+    names: impl IntoIterator<Item = &'a TopicName>,
+    missing: IfMissing,
+) -> MetadataRequest {
+    let wanted = |name| MetadataRequestTopic::default().with_name(Some(wire_name(name)));
+    MetadataRequest::default()
+        .with_topics(Some(names.into_iter().map(wanted).collect()))
+        .with_allow_auto_topic_creation(missing == IfMissing::Create)
+}
+
+fn ready_topics(reply: &MetadataResponse) -> Result<Topics, Error> {
+    let mut topics = Topics::new();
+    for topic in &reply.topics {
+        let name = own_name(topic.name.as_ref().ok_or(Error::Omitted("a topic's name"))?)?;
+        match Topic::new(&name, topic, reply) {
+            Ok(topic) => drop(topics.insert(name, topic)),
+            Err(error) if error.is_retriable() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(topics)
 }
 
 fn address_of(metadata: &MetadataResponse, node: BrokerId) -> Option<Address> {

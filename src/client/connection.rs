@@ -47,6 +47,13 @@ pub struct Ticket<R> {
     request: PhantomData<fn() -> R>,
 }
 
+impl<R> Ticket<R> {
+    /// For a request that the broker may hold for up to `wait` before it answers.
+    pub fn held_for(self, wait: Duration) -> Self {
+        Self { deadline: self.deadline + wait, ..self }
+    }
+}
+
 #[derive(Debug)]
 pub struct Connection {
     address: Address,
@@ -91,12 +98,9 @@ impl Connection {
     }
 
     async fn negotiate(&mut self) -> Result<Vec<ApiVersion>, Error> {
-        let request = ApiVersionsRequest::default()
-            .with_client_software_name(env!("CARGO_PKG_NAME").into())
-            .with_client_software_version(env!("CARGO_PKG_VERSION").into());
         // Version 3 is the first that names the software. An older broker refuses it in version
         // 0's layout, so the error code is read before the rest is decoded.
-        let ticket = self.queue(&request, 3)?;
+        let ticket = self.queue(&greeting(), 3)?;
         let mut body = self.receive_body(&ticket).await?;
         let reply: ApiVersionsResponse =
             if body.starts_with(&ResponseError::UnsupportedVersion.code().to_be_bytes()) {
@@ -144,6 +148,17 @@ impl Connection {
     /// Waits until the kernel has taken everything queued.
     pub async fn flush(&mut self) -> Result<(), Error> {
         self.until(Instant::now() + self.settings.timeout, Self::poll_write).await
+    }
+
+    /// Waits until the broker has handled every request so far, none of which may expect a reply.
+    pub async fn catch_up(&mut self) -> Result<(), Error> {
+        // A broker answers in order, so any reply shows that.
+        self.call(&greeting()).await.map(drop)
+    }
+
+    pub(super) fn set_send_buffer(&self, bytes: usize) -> Result<(), Error> {
+        let outcome = socket2::SockRef::from(&self.stream).set_send_buffer_size(bytes);
+        outcome.map_err(|why| Error::Connect { address: self.address.clone(), fault: why.into() })
     }
 
     fn queue<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>, Error> {
@@ -251,6 +266,12 @@ impl Connection {
         let fault = Fault::Malformed(reason.to_string());
         Error::Connection { address: self.address.clone(), fault }
     }
+}
+
+fn greeting() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
+        .with_client_software_name(env!("CARGO_PKG_NAME").into())
+        .with_client_software_version(env!("CARGO_PKG_VERSION").into())
 }
 
 fn name<R: Request>() -> String {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::Address;
+use super::{Address, TopicPartition};
+use crate::types::Offset;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,6 +23,14 @@ pub enum Error {
     Encode { api: String, version: i16, reason: String },
     #[error("the broker's reply leaves out {0}")]
     Omitted(&'static str),
+    #[error("the broker's reply holds {what} that cannot be read: {reason}")]
+    Garbled { what: &'static str, reason: String },
+    #[error("{partition} cannot be read at offset {offset}: {reason}")]
+    Unreadable { partition: TopicPartition, offset: Offset, reason: String },
+    #[error("{0} has no valid offset to start from, and auto.offset.reset is none")]
+    NoOffset(TopicPartition),
+    #[error("the group's protocol is {0:?}, so it is not a consumer group")]
+    NotConsumers(String),
     #[error(
         "the broker answered {code} (error {}){}",
         code.code(),
@@ -53,6 +62,10 @@ impl Error {
             Self::Refused { code, .. } => code.is_retriable(),
             _ => false,
         }
+    }
+
+    pub(super) fn garbled(what: &'static str, reason: impl ToString) -> Self {
+        Self::Garbled { what, reason: reason.to_string() }
     }
 
     /// The error code, if a broker answered with one.

@@ -37,6 +37,14 @@ impl Entry {
 }
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let entry = |(key, value, line): (String, String, usize)| {
+        Entry::new(&key, &value, Origin::File { path: path.to_owned(), line })
+    };
+    Ok(read_properties(path)?.into_iter().map(entry).collect())
+}
+
+/// Each key and value of a properties file, as Java reads them, and the line that it is on.
+pub fn read_properties(path: &Path) -> Result<Vec<(String, String, usize)>, ConfigError> {
     let unreadable = |cause| ConfigError::Unreadable { path: path.to_owned(), cause };
     let mut bytes = Vec::new();
     File::open(path)
@@ -55,7 +63,7 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
             problem: r"\u must be followed by the four hex digits of a character; \\ is a backslash",
         })?;
         if let LineContent::KVPair(key, value) = line.content() {
-            entries.push(Entry::new(key, value, origin(line.line_number())));
+            entries.push((key.clone(), value.clone(), line.line_number()));
         }
     }
     Ok(entries)

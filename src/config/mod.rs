@@ -24,6 +24,7 @@ pub use alter::{Alteration, Edit, Scope};
 pub use cluster::{ClusterConfig, ListedController, Roles};
 pub use describe::{Described, Synonym, describe_cluster};
 pub use error::{ConfigError, InvalidSetting};
+pub use input::read_properties;
 pub use kind::ValueType;
 pub use layers::{Layers, Overrides, Source};
 pub use listeners::Listener;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 use ringroad::client::Address;
+use ringroad::client::produce::IDEMPOTENT_IN_FLIGHT_MAX;
 use ringroad::types::{Codec, TopicName};
 use serde::Serialize;
 
@@ -20,8 +21,8 @@ const WRITTEN_BYTES_DEFAULT: u64 = 2 << 30;
 const SIZE_BYTES_MAX: u64 = 64 << 20;
 /// Batches are kept until they are acknowledged.
 const IN_FLIGHT_BYTES_MAX: u64 = 4 << 30;
-/// A broker remembers this many of a producer's batches, so more could not be retried safely.
-const IDEMPOTENT_IN_FLIGHT_MAX: u32 = 5;
+/// In all groups together.
+const MEMBERS_MAX: u32 = 10_000;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -93,6 +94,15 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     pub(super) rate: Option<u64>,
 
+    /// Consume as members of a new group of this name, which is deleted afterwards
+    #[arg(long, value_name = "ID", help_heading = "Groups")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(super) group: Option<String>,
+    /// Consume as this many groups, each with --connections members
+    #[arg(long, value_name = "N", help_heading = "Groups")]
+    #[arg(value_parser = value_parser!(u32).range(1..=MEMBERS_MAX as i64))]
+    groups: Option<u32>,
+
     /// How long to measure, such as 30s or 5m [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Limits")]
     pub(super) duration: Option<Duration>,
@@ -154,10 +164,18 @@ impl Args {
             !self.stamps_records() || self.record_size >= STAMP_BYTES,
             "--verify and --mode end-to-end need a --record-size of at least {STAMP_BYTES}"
         );
+        ensure!(
+            self.group_count() == 0 || self.mode != Mode::Produce,
+            "--group and --groups need --mode consume or end-to-end"
+        );
+        ensure!(
+            self.group_count() * self.connections <= MEMBERS_MAX,
+            "--groups times --connections may be {MEMBERS_MAX} at most"
+        );
         if self.is_idempotent() {
             ensure!(self.acks != Acks::None, "--verify and --idempotent need --acks 1 or all");
             ensure!(
-                self.in_flight <= IDEMPOTENT_IN_FLIGHT_MAX,
+                self.in_flight as usize <= IDEMPOTENT_IN_FLIGHT_MAX,
                 "--verify and --idempotent need an --in-flight of at most {IDEMPOTENT_IN_FLIGHT_MAX}"
             );
         }
@@ -170,6 +188,10 @@ impl Args {
             ByteSize(IN_FLIGHT_BYTES_MAX)
         );
         Ok(())
+    }
+
+    pub(super) fn group_count(&self) -> u32 {
+        self.groups.unwrap_or(self.group.is_some().into())
     }
 
     pub(super) fn is_idempotent(&self) -> bool {

@@ -1,14 +1,14 @@
 //! Fetches, one request at a time on each connection, and hands the batches to a `Reader`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use ringroad::client::{self, Connection, Topic, check};
-use ringroad::record::{self, BatchView};
+use ringroad::client::{self, Connection, Isolation, Topic, check, fetch};
+use ringroad::record::BatchView;
 use ringroad::types::Offset;
 
 use super::checker::{Checker, PLAIN_BYTES_MAX};
@@ -17,7 +17,7 @@ use super::load::Load;
 use super::worker::{self, Failure};
 
 /// Short, because a follower learns only between fetches that the producers have finished.
-const FETCH_WAIT_MS: i32 = 100;
+const FETCH_WAIT: Duration = Duration::from_millis(100);
 
 /// Why a topic is being read.
 #[derive(Clone, Copy)]
@@ -35,7 +35,8 @@ pub enum Reader<'a, 'b> {
 pub struct Lane {
     partition: i32,
     range: Range<Offset>,
-    position: Offset,
+    /// Shared with the group member that commits it.
+    position: Rc<Cell<Offset>>,
     schedule: Option<Schedule>,
     records: u64,
 }
@@ -52,7 +53,14 @@ impl worker::Lane for Lane {
 
 impl Lane {
     pub fn new(partition: i32, range: Range<Offset>, schedule: Option<Schedule>) -> Self {
-        Self { partition, position: range.start, range, schedule, records: 0 }
+        Self { partition, position: Rc::new(range.start.into()), range, schedule, records: 0 }
+    }
+
+    /// Goes on from where the partition's last owner stopped. Returns a view of the position.
+    pub fn take_over(&mut self, committed: Option<Offset>, now: Duration) -> Rc<Cell<Offset>> {
+        self.position.set(committed.unwrap_or(self.range.start));
+        self.records = self.schedule.map_or(0, |schedule| schedule.due_before(now));
+        self.position.clone()
     }
 
     /// When to fetch next, or `None` if the lane is finished.
@@ -63,8 +71,8 @@ impl Lane {
             Reader::Follow => load
                 .final_offsets
                 .get()
-                .is_none_or(|end| self.position < end[self.partition as usize]),
-            Reader::Check(_) => self.position < self.range.end,
+                .is_none_or(|end| self.position.get() < end[self.partition as usize]),
+            Reader::Check(_) => self.position.get() < self.range.end,
         };
         unfinished.then_some(due)
     }
@@ -80,13 +88,9 @@ impl Lane {
             false => self.unreadable(error),
         })?;
         let mut bytes = 0;
-        for batch in record::batches(data.records.as_deref().unwrap_or_default()) {
-            let batch = batch.map_err(|error| self.unreadable(error))?;
-            let end = batch.header.next_offset();
-            if end <= self.position {
-                return Err(self.unreadable("the broker sent a batch from before that"));
-            }
-            self.position = end;
+        for batch in fetch::batches(data, self.position.get()) {
+            let batch = batch.map_err(|reason| self.unreadable(reason))?;
+            self.position.set(batch.header.next_offset());
             self.records += batch.header.record_count.max(0) as u64;
             bytes += batch.bytes.len();
             each(&batch);
@@ -95,7 +99,7 @@ impl Lane {
     }
 
     fn unreadable(&self, reason: impl ToString) -> Failure {
-        let (partition, offset) = (self.partition, self.position);
+        let (partition, offset) = (self.partition, self.position.get());
         Failure::Unreadable { partition, offset, reason: reason.to_string() }
     }
 }
@@ -146,21 +150,14 @@ pub async fn consume(
 
 fn request<'a>(load: &Load, topic: &Topic, lanes: impl Iterator<Item = &'a Lane>) -> FetchRequest {
     let bytes_max = load.args.fetch_size as i32;
-    let partitions = lanes.map(|lane| {
-        FetchPartition::default()
-            .with_partition(lane.partition)
-            .with_fetch_offset(lane.position.0)
-            .with_partition_max_bytes(bytes_max)
-    });
-    let wanted = FetchTopic::default()
-        .with_topic(topic.name.clone())
-        .with_topic_id(topic.id.0)
-        .with_partitions(partitions.collect());
-    FetchRequest::default()
-        .with_min_bytes(1)
-        .with_max_bytes(bytes_max)
-        .with_max_wait_ms(FETCH_WAIT_MS)
-        .with_topics(vec![wanted])
+    let limits = fetch::Limits {
+        bytes_min: 1,
+        bytes_max,
+        partition_bytes_max: bytes_max,
+        wait: FETCH_WAIT,
+        isolation: Isolation::ReadUncommitted,
+    };
+    fetch::request(&limits, lanes.map(|lane| (topic, lane.partition, lane.position.get())))
 }
 
 /// Moves the lanes past a reply's batches. Returns how many records and bytes those were.
@@ -185,8 +182,8 @@ fn deliver(
             Reader::Check(checker) => checker.borrow_mut().read(partition, start, batch, scratch),
         })?;
         records += lane.records - before;
-        if matches!(reader, Reader::Replay) && lane.position >= lane.range.end {
-            lane.position = lane.range.start;
+        if matches!(reader, Reader::Replay) && lane.position.get() >= lane.range.end {
+            lane.position.set(lane.range.start);
         }
     }
     Ok((records, bytes))

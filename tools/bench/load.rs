@@ -14,6 +14,7 @@ use super::args::{Args, Mode};
 use super::checker::{Checker, Verdict};
 use super::clock::{Ending, Schedule, Window};
 use super::consumer::{self, Reader};
+use super::group::Groups;
 use super::meter::Meter;
 use super::payload::{Payload, Workbench};
 use super::producer;
@@ -35,7 +36,7 @@ pub struct Load<'a> {
     pub workbench: RefCell<Workbench>,
     pub last_batch: RefCell<Option<producer::Batch>>,
     /// Each partition's offsets before the run.
-    logs: Vec<Range<Offset>>,
+    pub logs: Vec<Range<Offset>>,
     began: Instant,
     began_unix: Duration,
     began_cpu: Duration,
@@ -55,10 +56,15 @@ impl<'a> Load<'a> {
         let mut crew = Crew::default();
         match args.mode {
             Mode::Produce => crew.producers = producers(args, target).await?,
+            Mode::EndToEnd if args.group_count() > 0 => {
+                crew.producers = producers(args, target).await?
+            }
             Mode::Consume => {
                 let empty = logs.iter().all(Range::is_empty);
                 anyhow::ensure!(!empty, "topic {} has no records to consume", target.name);
-                crew.consumers = consumers(target, args.connections, &logs, args.rate).await?;
+                if args.group_count() == 0 {
+                    crew.consumers = consumers(target, args.connections, &logs, args.rate).await?;
+                }
             }
             Mode::EndToEnd => {
                 crew.producers = producers(args, target).await?;
@@ -104,7 +110,7 @@ impl<'a> Load<'a> {
     }
 
     /// Runs until the window has closed and the work in flight is done, or a worker fails.
-    pub async fn run(&self, crew: &mut Crew) -> Result<(), Failure> {
+    pub async fn run(&self, crew: &mut Crew, groups: &mut Groups) -> Result<(), Failure> {
         let Crew { producers, consumers } = crew;
         let writing = async {
             let work = async |connection, topic: &_, lanes: Vec<&mut _>| {
@@ -119,7 +125,7 @@ impl<'a> Load<'a> {
             Ok(())
         };
         let reader = if self.args.mode == Mode::Consume { Reader::Replay } else { Reader::Follow };
-        tokio::try_join!(writing, self.read(consumers, reader)).map(drop)
+        tokio::try_join!(writing, self.read(consumers, reader), groups.read(self, reader)).map(drop)
     }
 
     /// Closes the window on a run that did not reach its end.
@@ -159,7 +165,7 @@ impl<'a> Load<'a> {
 }
 
 /// Ends at the first failure.
-async fn all(
+pub async fn all(
     jobs: impl Iterator<Item = impl Future<Output = Result<(), Failure>>>,
 ) -> Result<(), Failure> {
     // tokio rations the I/O of a task, and here one task is all the workers.
@@ -229,7 +235,7 @@ async fn consumers(
     Ok(workers)
 }
 
-fn schedule(rate: Option<u64>, lane: u32, lanes: u32) -> Option<Schedule> {
+pub fn schedule(rate: Option<u64>, lane: u32, lanes: u32) -> Option<Schedule> {
     rate.map(|records_per_second| Schedule { records_per_second, lane, lanes })
 }
 

@@ -6,6 +6,7 @@ mod args;
 mod checker;
 mod clock;
 mod consumer;
+mod group;
 mod load;
 mod meter;
 mod payload;
@@ -22,13 +23,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use ringroad::client::{Cluster, Settings};
+use ringroad::client::{self, Cluster, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::signals::Signals;
 pub use args::Args;
 use args::Mode;
 use clock::Ending;
+use group::Groups;
 use load::Load;
 use report::Report;
 use topic::Claim;
@@ -60,45 +62,73 @@ async fn with_topic(args: &Args) -> anyhow::Result<ExitCode> {
     // From here on a signal waits its turn, so that none can leave the topic behind.
     let mut signals = Signals::listen()?;
     let claim = Claim::make(args, &cluster).await?;
-    let outcome = measure(args, &cluster, &claim, &mut signals).await;
+    let outcome = with_groups(args, &cluster, &claim, &mut signals).await;
 
-    let name = &claim.name;
     if args.keep_topic {
         return outcome;
     }
-    let releasing = progress::showing(claim.release(&cluster), || format!("deleting topic {name}"));
-    let left_behind = match signals.unless_stopped(releasing).await {
-        Some(Ok(())) => return outcome,
-        Some(Err(error)) => anyhow!(error),
-        None => anyhow!("stopped by a signal"),
-    };
-    eprintln!("error: topic {name} may be left behind: {left_behind}");
-    outcome.map(|code| if code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
+    release(&format!("topic {}", claim.name), claim.release(&cluster), &mut signals, outcome).await
 }
 
-async fn measure(
+async fn with_groups(
     args: &Args,
     cluster: &Cluster,
     claim: &Claim,
     signals: &mut Signals,
 ) -> anyhow::Result<ExitCode> {
-    let Some(target) = signals.unless_stopped(ready_target(args, cluster, claim)).await else {
+    let claiming = async {
+        let target = ready_target(args, cluster, claim).await?;
+        Groups::claim(args, &target).await.map(|groups| (target, groups))
+    };
+    let Some(claimed) = signals.unless_stopped(claiming).await else {
         return Ok(EXIT_INTERRUPTED.into());
     };
-    let target = target?;
-    let Some(prepared) = signals.unless_stopped(Load::prepare(args, &target)).await else {
+    let (target, mut groups) = claimed?;
+    let outcome = measure(args, &target, &mut groups, signals).await;
+    release("the run's groups", groups.release(&target), signals, outcome).await
+}
+
+/// Gives back what the run has claimed. Failing at that spoils only a run that had gone well.
+async fn release(
+    what: &str,
+    deleting: impl Future<Output = Result<(), client::Error>>,
+    signals: &mut Signals,
+    outcome: anyhow::Result<ExitCode>,
+) -> anyhow::Result<ExitCode> {
+    let deleting = progress::showing(deleting, || format!("deleting {what}"));
+    let left_behind = match signals.unless_stopped(deleting).await {
+        Some(Ok(())) => return outcome,
+        Some(Err(error)) => anyhow!(error),
+        None => anyhow!("stopped by a signal"),
+    };
+    eprintln!("error: {what} may be left behind: {left_behind}");
+    outcome.map(|code| if code == ExitCode::SUCCESS { ExitCode::FAILURE } else { code })
+}
+
+async fn measure(
+    args: &Args,
+    target: &Target,
+    groups: &mut Groups,
+    signals: &mut Signals,
+) -> anyhow::Result<ExitCode> {
+    let preparing = async {
+        progress::showing(groups.settle(args.timeout), || "joining".to_owned()).await?;
+        Load::prepare(args, target).await
+    };
+    let Some(prepared) = signals.unless_stopped(preparing).await else {
         return Ok(EXIT_INTERRUPTED.into());
     };
     let (load, mut crew) = prepared?;
 
-    let running = progress::showing(load.run(&mut crew), progress::pace("measuring", &load));
+    let running =
+        progress::showing(load.run(&mut crew, groups), progress::pace("measuring", &load));
     let mut outcome = signals.unless_stopped(running).await;
     match outcome {
         Some(Ok(())) => {}
         Some(Err(_)) => load.abandon(&mut crew, Ending::Error),
         None => load.abandon(&mut crew, Ending::Interrupt),
     }
-    let mut report = Report::new(&load);
+    let mut report = Report::new(&load, groups.summary());
 
     // A broker that has lost records may well refuse the next ones, so a refusal is no reason
     // not to look.
@@ -128,7 +158,9 @@ async fn ready_target(args: &Args, cluster: &Cluster, claim: &Claim) -> anyhow::
     if args.mode == Mode::Consume && claim.created.is_some() {
         let args = args.for_filling();
         let (load, mut crew) = Load::prepare(&args, &target).await?;
-        let filling = progress::showing(load.run(&mut crew), progress::pace("filling", &load));
+        let no_groups = &mut Groups::default();
+        let filling =
+            progress::showing(load.run(&mut crew, no_groups), progress::pace("filling", &load));
         filling.await.with_context(|| format!("cannot fill topic {name}"))?;
     }
     Ok(target)
@@ -153,26 +185,5 @@ fn conclude(
     match outcome {
         Some(outcome) => Ok(outcome.map(|()| ExitCode::SUCCESS)?),
         None => Ok(EXIT_INTERRUPTED.into()),
-    }
-}
-
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        let interrupt = signal(SignalKind::interrupt())?;
-        Ok(Self { interrupt, terminate: signal(SignalKind::terminate())? })
-    }
-
-    /// `None` if a signal came first.
-    async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            done = work => Some(done),
-            _ = self.interrupt.recv() => None,
-            _ = self.terminate.recv() => None,
-        }
     }
 }

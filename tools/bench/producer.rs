@@ -8,9 +8,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, ProduceResponse};
-use ringroad::client::{self, Connection, Ticket, Topic, check};
+use kafka_protocol::messages::ProduceRequest;
+use ringroad::client::{self, Connection, Ticket, Topic, produce};
 use ringroad::record::ProducerStamp;
 
 use super::args::Acks;
@@ -113,14 +112,12 @@ impl Lane {
         {
             return last.bytes.clone();
         }
-        // Sequence numbers wrap to zero after i32::MAX.
-        let base_sequence = numbers.start as i32 & i32::MAX;
         let order = Order {
             lane: self.number,
             numbers: numbers.clone(),
             partition: self.partition,
             timestamp: load.timestamp(now),
-            producer: self.producer.map(|producer| ProducerStamp { base_sequence, ..producer }),
+            producer: self.producer.map(|producer| produce::stamp_after(producer, numbers.start)),
         };
         let born = |number| self.schedule.map_or(now, |schedule| schedule.due(number));
         let bytes = load.payload.batch(&mut load.workbench.borrow_mut(), &order, born);
@@ -167,25 +164,15 @@ pub async fn produce(
     topic: &Topic,
     lanes: Vec<&mut Lane>,
 ) -> Result<(), Failure> {
-    let data = TopicProduceData::default()
-        .with_name(topic.name.clone())
-        .with_topic_id(topic.id.0)
-        .with_partition_data(vec![PartitionProduceData::default()]);
-    let request = ProduceRequest::default()
-        .with_acks(load.args.acks as i16)
-        .with_timeout_ms(load.target.cluster.timeout_ms())
-        .with_topic_data(vec![data]);
+    let (cluster, acks) = (&load.target.cluster, load.args.acks as i16);
+    let request = produce::request(cluster, topic, acks, [(0, Bytes::new())]);
     let lanes = lanes.into_iter().map(|lane| &mut *lane).collect();
     let mut sender =
         Sender { load, connection, lanes, turn: 0, request, in_flight: VecDeque::new() };
     sender.resend()?;
     sender.run().await?;
     if load.args.acks == Acks::None {
-        // A broker answers in order, so this reply shows that it has handled all the rest.
-        let request = ApiVersionsRequest::default()
-            .with_client_software_name("ringroad".into())
-            .with_client_software_version(env!("CARGO_PKG_VERSION").into());
-        sender.connection.call(&request).await?;
+        sender.connection.catch_up().await?;
     }
     Ok(())
 }
@@ -226,7 +213,8 @@ impl Sender<'_> {
                 Some(&(ref ticket, place)) => tokio::select! {
                     biased;
                     reply = self.connection.receive(ticket) => {
-                        check_reply(&reply?)?;
+                        let verdict = produce::verdicts(&reply?).next();
+                        verdict.ok_or(client::Error::Omitted("the partition"))?.1?;
                         self.in_flight.pop_front();
                         self.lanes[place].acknowledge_oldest(load);
                     }
@@ -268,10 +256,4 @@ impl Sender<'_> {
         self.in_flight.push_back((self.connection.send(&self.request)?, place));
         Ok(())
     }
-}
-
-fn check_reply(reply: &ProduceResponse) -> Result<(), client::Error> {
-    let answer = reply.responses.first().and_then(|topic| topic.partition_responses.first());
-    let answer = answer.ok_or(client::Error::Omitted("the partition"))?;
-    check(answer.error_code, answer.error_message.as_deref())
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::args::{Acks, Mode};
 use super::checker::Verdict;
 use super::clock::Ending;
+use super::group::Summary;
 use super::load::Load;
 use super::meter::Meter;
 
@@ -28,6 +29,7 @@ pub struct Report {
     load_cpu_share: f64,
     produce: Option<Flow>,
     consume: Option<Flow>,
+    group: Option<Summary>,
     pub verify: Option<Verdict>,
 }
 
@@ -74,7 +76,7 @@ struct Latency {
 }
 
 impl Report {
-    pub fn new(load: &Load) -> Self {
+    pub fn new(load: &Load, group: Option<Summary>) -> Self {
         let args = load.args;
         Self {
             version: FORMAT_VERSION,
@@ -99,6 +101,7 @@ impl Report {
             load_cpu_share: load.cpu_share(),
             produce: (args.mode != Mode::Consume).then(|| Flow::new(load, &load.produced.borrow())),
             consume: (args.mode != Mode::Produce).then(|| Flow::new(load, &load.consumed.borrow())),
+            group,
             verify: None,
         }
     }
@@ -128,6 +131,13 @@ impl Report {
             }
             Ending::Interrupt => writeln!(f, "Stopped by a signal.")?,
             Ending::Error => writeln!(f, "Stopped by an error.")?,
+        }
+        if let Some(Summary { groups, members, settle_seconds, rejoins, commits }) = self.group {
+            writeln!(
+                f,
+                "Groups: {groups} x {members} members, settled in {settle_seconds:.2} s; then \
+                 {rejoins} rejoins and {commits} commits."
+            )?;
         }
         if self.retries > 0 {
             writeln!(f, "Workers started over after a failure {} times.", self.retries)?;

@@ -58,6 +58,11 @@ impl<L: Lane> Worker<L> {
         Ok(Self { lanes, connections })
     }
 
+    /// Leaves connecting to `drive`, which finds the leaders as they are by then.
+    pub fn unconnected(lanes: Vec<L>) -> Self {
+        Self { lanes, connections: Vec::new() }
+    }
+
     /// Runs `work` once for each leader, with the lanes that it leads, until all have finished.
     /// After a failure that may pass, finds the leaders again and starts `work` anew.
     pub async fn drive(
@@ -67,7 +72,14 @@ impl<L: Lane> Worker<L> {
     ) -> Result<(), Failure> {
         let patience = target.cluster.settings.timeout;
         let mut backoff = Backoff::new(patience);
-        let mut outcome = self.attempt(&target.topic, &work).await;
+        let mut outcome = if self.connections.is_empty() && !self.lanes.is_empty() {
+            match self.reconnect(target).await {
+                Ok(topic) => self.attempt(&topic, &work).await,
+                Err(error) => Err(error.into()),
+            }
+        } else {
+            self.attempt(&target.topic, &work).await
+        };
         let mut progress = self.progress();
         while let Err(Failure::Client(error)) = outcome {
             if progress != self.progress() {
