@@ -9,9 +9,12 @@ pub mod controller;
 pub mod io;
 pub mod log;
 pub mod metadata;
+pub mod net;
 pub mod partition;
+pub mod peer;
 pub mod quorum;
 pub mod record;
+pub mod replication;
 pub mod server;
 pub mod shard;
 pub mod types;
@@ -19,3 +22,5 @@ pub mod wire;
 
 #[cfg(test)]
 mod seeded;
+#[cfg(test)]
+mod simulation;

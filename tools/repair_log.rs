@@ -6,14 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 use ringroad::io::file::sync_path;
-use ringroad::{log, server};
+use ringroad::{cluster, log, server};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The partition's folder, such as ringroad-data/orders-0
     folder: PathBuf,
     /// Make the cut, after copying the segments that it touches into this new folder.
-    /// Without this option nothing is changed
+    /// Without this option nothing is cut
     #[arg(long, value_name = "FOLDER")]
     cut_and_keep_in: Option<PathBuf>,
 }
@@ -25,6 +25,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let data_folder = folder.parent().expect("a partition's folder has a name, and so a parent");
     let _lock = server::lock_data_folder(data_folder)?;
 
+    if log::finish_swap(&folder).map_err(|error| anyhow!("{error}"))? {
+        println!("Finished a compaction that was interrupted, as the node's next start would.");
+    }
     let Some(damage) = log::find_damage(&folder).map_err(|error| anyhow!("{error}"))? else {
         println!("Every batch in {folder:?} is intact.");
         return Ok(ExitCode::SUCCESS);
@@ -47,6 +50,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             fs::copy(&file, &copy).and_then(|_| sync_path(&copy)).and_then(|()| sync_path(&kept));
         copied.with_context(|| format!("cannot copy {file:?} to {copy:?}; nothing was cut"))?;
     }
+    // Or the node would tell its cluster that it has lost nothing.
+    cluster::void_evidence(data_folder)
+        .with_context(|| format!("cannot write in {data_folder:?}"))?;
     let end = log::truncate(&folder, damage.offset).map_err(|error| anyhow!("{error}"))?;
     println!("The log now ends before offset {end}. The segments as they were are in {kept:?}.");
     Ok(ExitCode::SUCCESS)

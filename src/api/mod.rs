@@ -20,10 +20,12 @@ mod elect_leaders;
 mod fetch;
 mod fetch_session;
 mod init_producer_id;
+mod leader_hints;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod quorum;
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -126,6 +128,9 @@ static HANDLERS: &[Handler] = &[
     handler!(CreatePartitionsRequest, create_partitions::handle),
     handler!(ElectLeadersRequest, elect_leaders::handle),
     handler!(IncrementalAlterConfigsRequest, alter_configs::handle_incremental),
+    handler!(DescribeQuorumRequest, quorum::describe),
+    handler!(AddRaftVoterRequest, quorum::add_voter),
+    handler!(RemoveRaftVoterRequest, quorum::remove_voter),
     handler!(DescribeClusterRequest, describe_cluster::handle),
     handler!(DescribeTopicPartitionsRequest, describe_topic_partitions::handle),
 ];
@@ -143,6 +148,7 @@ async fn try_admit(context: &Rc<Context>, frame: Bytes) -> Result<Pending, Hangu
     match HANDLERS.iter().find(serves).map(|handler| &handler.start) {
         Some(Start::Produce) => produce::admit(context, preamble, frame).await,
         Some(&Start::InTurn(order, start)) => {
+            context.latest_request.send_replace(preamble.correlation_id);
             Ok(Pending { outcome: start(Rc::clone(context), preamble, frame), order })
         }
         None if preamble.api_key == ApiVersionsRequest::KEY => {

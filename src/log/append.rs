@@ -1,12 +1,12 @@
 //! Where the next batches go, when the active segment must give way, and how to flush.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::At;
 use super::index::Index;
-use super::segment::{self, Files, LOG, SNAPSHOT, Segment};
+use super::segment::{self, Files, LOG, Segment};
 use super::{Log, LogError, Placed, checkpoint};
 use crate::io::Access;
 use crate::io::file::optional;
@@ -33,6 +33,7 @@ impl Log {
     ) -> usize {
         let active = self.active();
         let jitter_ms = active.jitter_seed % limits.jitter_ms.min(limits.segment_ms).max(1);
+        let age_max_ms = limits.segment_ms - jitter_ms;
         // A batch adds at most one entry to each index, and closing adds one more.
         let free = |index: &Index| {
             let capacity = limits.index_bytes as usize / index.kind.entry_bytes();
@@ -51,7 +52,7 @@ impl Log {
             }
             count < free_entries
                 && size <= limits.segment_bytes
-                && time.millis_since(began) <= limits.segment_ms - jitter_ms
+                && (header.record_count == 0 || time.millis_since(began) <= age_max_ms)
                 && header.last_offset() - active.summary.base <= i64::from(i32::MAX)
         };
         headers.enumerate().take_while(fits).count()
@@ -66,12 +67,13 @@ impl Log {
 
     /// Takes in a batch that now lies at the tail. Appends and recovery both come through here.
     pub fn observe(&mut self, header: &BatchHeader, index_interval_bytes: u64, now: Timestamp) {
-        assert_eq!(header.base_offset, self.end(), "batches are written in order");
+        assert!(self.gaps.lets_follow(self.end(), header.base_offset), "batches come in order");
         if self.recent.len() == RECENT_BATCHES_MAX {
             self.recent.pop_front();
         }
         self.recent.push_back(Placed {
             base_offset: header.base_offset,
+            end: header.next_offset(),
             position: self.active().summary.size,
             size_bytes: header.size_bytes(),
         });
@@ -136,9 +138,7 @@ impl Roll {
     /// Blocks. After an error the log goes on as it was.
     pub fn run(self) -> Result<Rolled, LogError> {
         let files = Files::create(&self.folder, self.base)?;
-        // Truncation does without a snapshot that is missing or torn, so a full disk, which needs
-        // rolls for retention to free it, may go without.
-        let _ = fs::write(files.path(SNAPSHOT), checkpoint::seal(&self.derived));
+        checkpoint::store_snapshot(&self.folder, self.base, &self.derived);
         Ok(Rolled(files))
     }
 }

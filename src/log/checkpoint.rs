@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::At;
 use super::index::Digest;
 use super::segment::{self, SNAPSHOT, Summary};
-use super::{Epochs, LogError};
+use super::{Epochs, LogError, Progress};
 use crate::io::file::{optional, replace};
 use crate::types::Offset;
 
@@ -22,10 +22,13 @@ const VERSION: u16 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub start: Offset,
+    /// The high watermark. It may be stale, and is never a reason to truncate.
+    pub committed: Offset,
     /// Each with its offset and time index. The last may have grown since.
     pub segments: Vec<(Summary, [Digest; 2])>,
     pub epochs: Epochs,
     pub derived: Vec<u8>,
+    pub progress: Progress,
 }
 
 impl Checkpoint {
@@ -50,6 +53,12 @@ pub(super) fn load_snapshot(folder: &Path, base: Offset) -> Result<Option<Vec<u8
     load(&segment::path_of(folder, base, SNAPSHOT))
 }
 
+/// Truncation does without a snapshot that is missing or torn, so a full disk, which needs rolls
+/// for retention to free it, may go without.
+pub(super) fn store_snapshot(folder: &Path, base: Offset, derived: &[u8]) {
+    let _ = fs::write(segment::path_of(folder, base, SNAPSHOT), seal(derived));
+}
+
 /// Magic, version, payload, and a CRC-32 of all three. Every later version keeps this envelope.
 pub(super) fn seal(payload: &[u8]) -> Vec<u8> {
     let mut bytes = [MAGIC, &VERSION.to_be_bytes()[..], payload].concat();
@@ -57,7 +66,8 @@ pub(super) fn seal(payload: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn load(path: &Path) -> Result<Option<Vec<u8>>, LogError> {
+/// The payload of a sealed file, if it is there and whole.
+pub(super) fn load(path: &Path) -> Result<Option<Vec<u8>>, LogError> {
     let bytes = optional(fs::read(path)).at(path)?.unwrap_or_default();
     match unseal(&bytes) {
         None => Ok(None),
