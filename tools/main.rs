@@ -2,6 +2,7 @@
 
 mod bench;
 mod dump_log;
+mod local_cluster;
 mod repair_log;
 mod serve;
 
@@ -13,7 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ringroad", version)]
 enum Command {
-    /// Run a broker
+    /// Run a node, or a local cluster to try
     Serve(serve::Args),
     /// Load a ringroad or Kafka cluster, and report throughput and latency
     Bench(bench::Args),

@@ -12,6 +12,8 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::local_cluster;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A Kafka server.properties. Without one: 127.0.0.1:9092, and data in ./ringroad-data
@@ -20,9 +22,20 @@ pub struct Args {
     /// Set a property, over the file's value. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+    /// Run a cluster of this many nodes on this machine, on ports from 9092 up
+    #[arg(long, value_name = "COUNT", conflicts_with = "properties")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=9))]
+    nodes: Option<u16>,
+    /// Stop when this process ends
+    #[arg(long, hide = true, value_parser = clap::value_parser!(i32).range(1..))]
+    child_of: Option<i32>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(count) = args.nodes {
+        return local_cluster::run(count, &args.overrides);
+    }
+    args.child_of.map(local_cluster::follow_parent).transpose()?;
     let only_ours =
         Targets::new().with_target("ringroad", Level::INFO).with_default(LevelFilter::OFF);
     let to_stderr = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
@@ -42,15 +55,17 @@ fn announce(ready: &Ready) {
         true => format!("{}://[{}]:{}", at.listener, at.host, at.port),
         false => format!("{}://{}:{}", at.listener, at.host, at.port),
     }));
-    let cpus = list(&mut ready.cpus.iter().map(usize::to_string));
+    let cores = match ready.cpus.len() {
+        0 => "none, since it is only a controller".to_owned(),
+        count => format!("{count} (CPU {})", list(&mut ready.cpus.iter().map(usize::to_string))),
+    };
     let folders = list(&mut ready.folders.iter().map(|folder| folder.display().to_string()));
     let text = format!(
         "ringroad {} is ready\n  node:      {} of cluster {}\n  listeners: {listeners}\n  \
-         cores:     {} (CPU {cpus})\n  data:      {folders}\n",
+         cores:     {cores}\n  data:      {folders}\n",
         env!("CARGO_PKG_VERSION"),
         ready.node,
         ready.cluster,
-        ready.cpus.len(),
     );
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout().write_all(text.as_bytes());

@@ -143,7 +143,8 @@ impl Cluster {
                 sleep(TICK / 10).await;
             }
             let version = loop {
-                match self.ask::<()>(Ask::CatchUp, Instant::now() + DEFAULT_TIMEOUT).await {
+                let ask = Ask::CatchUp(self.0.config.node_id, self.0.incarnation);
+                match self.ask::<()>(ask, Instant::now() + DEFAULT_TIMEOUT).await {
                     Ok(((), version)) => break version,
                     Err(_) => sleep(TICK).await,
                 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::controller::AnyCommand;
 use crate::metadata::{Change, Record};
 use crate::quorum::Members;
-use crate::types::{Address, FolderId, NodeId, VoterId};
+use crate::types::{Address, FolderId, Incarnation, NodeId, VoterId};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
@@ -49,8 +49,9 @@ pub(super) enum News {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Ask {
     Command(AnyCommand),
-    /// For a version that holds all that was committed before.
-    CatchUp,
+    /// For a version that holds all that was committed before. It is withheld from a process
+    /// while another with its id may be alive.
+    CatchUp(NodeId, Incarnation),
     DescribeQuorum,
     AddVoter(VoterId),
     RemoveVoter(VoterId),

@@ -9,7 +9,7 @@ use super::*;
 use crate::config;
 use crate::controller::{CreateTopics, Mode, NewTopic};
 use crate::metadata::Endpoint;
-use crate::types::{LeaderEpoch, TopicId};
+use crate::types::{FolderId, LeaderEpoch, TopicId};
 
 async fn start(dir: &TempDir, port: u16) -> Cluster {
     let startup = Startup {
@@ -118,4 +118,60 @@ async fn producer_ids_are_never_reused_across_threads_blocks_or_restarts() {
         cluster.shutdown().await;
     }
     assert_eq!(seen.len(), 2 * 3 * 700);
+}
+
+#[tokio::test]
+async fn a_creation_that_is_sent_again_succeeds_again() {
+    let dir = tempdir().unwrap();
+    let (cluster, command) = (start(&dir, 1).await, create("t"));
+    cluster.reconciled(u64::MAX);
+    let first = cluster.submit(command.clone()).await.unwrap();
+    assert!(first[0].is_ok());
+    assert_eq!(cluster.submit(command).await.unwrap(), first);
+}
+
+fn data_folders(dirs: &[&TempDir]) -> Vec<(FolderId, PathBuf)> {
+    dirs.iter().map(|dir| (FolderId::random(), dir.path().to_owned())).collect()
+}
+
+/// Starts a process on `folders`, and says whether it finds all that `last` wrote.
+fn inherits(folders: &[(FolderId, PathBuf)], last: Incarnation) -> bool {
+    Evidence::renew(folders.to_vec(), Some(last), Incarnation::random()).unwrap().vouches_for(last)
+}
+
+#[test]
+fn evidence_outlives_processes_that_die_before_they_register_and_so_does_its_loss() {
+    let (a, b) = (tempdir().unwrap(), tempdir().unwrap());
+    let (folders, first) = (data_folders(&[&a, &b]), Incarnation::random());
+    Evidence::renew(folders.clone(), None, first).unwrap();
+    assert!(inherits(&folders, first) && inherits(&folders, first));
+    assert!(!inherits(&folders[..1], first));
+    assert!(!inherits(&folders, first));
+}
+
+#[test]
+fn a_write_error_voids_the_evidence_even_of_a_clean_stop() {
+    let dir = tempdir().unwrap();
+    let (folders, first) = (data_folders(&[&dir]), Incarnation::random());
+    for ending in [|_: &Evidence| {}, |it: &Evidence| it.record_clean_stop().unwrap()] {
+        let evidence = Evidence::renew(folders.clone(), None, first).unwrap();
+        evidence.void();
+        ending(&evidence);
+        assert!(!evidence.vouches_for(first) && !inherits(&folders, first));
+    }
+}
+
+#[test]
+fn a_copy_of_a_folder_is_intact_only_if_it_was_taken_after_the_last_stop() {
+    let (dir, first) = (tempdir().unwrap(), Incarnation::random());
+    let folders = data_folders(&[&dir]);
+    let copy_inherits = |last| {
+        let (copy, name) = (tempdir().unwrap(), "ringroad-intact.json");
+        std::fs::copy(dir.path().join(name), copy.path().join(name)).unwrap();
+        inherits(&[(folders[0].0, copy.path().to_owned())], last)
+    };
+    let evidence = Evidence::renew(folders.clone(), None, first).unwrap();
+    assert!(!copy_inherits(first));
+    evidence.record_clean_stop().unwrap();
+    assert!(copy_inherits(first) && !copy_inherits(Incarnation::random()));
 }

@@ -172,6 +172,9 @@ impl Quorum {
         change: MemberChange,
         timeout: Duration,
     ) -> Result<(), QuorumError> {
+        if !self.view.borrow().is_active {
+            return Err(QuorumError::NotLeader);
+        }
         let change = match change {
             MemberChange::Locate(id, address) => ChangeMembers::SetNodes([(id, address)].into()),
             MemberChange::DropLearner(id) => ChangeMembers::RemoveNodes([id].into()),

@@ -82,6 +82,13 @@ impl Seat {
         written.await.map_err(|error| self.error(error.into()))
     }
 
+    /// Kafka's `add-controller` tool reads the directory id from this file. The node never does.
+    pub async fn write_kafka_properties(&self) {
+        let (dir, VoterId { node, store }) = (self.dir.clone(), self.voter());
+        let text = format!("version=1\nnode.id={node}\ndirectory.id={store}\n");
+        let _ = blocking(move || Ok(std::fs::write(dir.join("meta.properties"), text)?)).await;
+    }
+
     fn error(&self, cause: StoreError) -> QuorumError {
         QuorumError::Store { dir: self.dir.clone(), cause }
     }

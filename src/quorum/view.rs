@@ -17,7 +17,7 @@ pub struct View {
     /// Whom this voter backs in an election that it has not seen end.
     pub candidate: Option<VoterId>,
     pub leads: bool,
-    /// It leads, and its image holds all that earlier leaders committed.
+    /// It leads, its image holds all that earlier leaders committed, and it has not been removed.
     pub is_active: bool,
     /// While they change, the old and the new.
     pub voters: Members,
@@ -38,7 +38,7 @@ impl From<&RaftMetrics<Types>> for View {
             term: metrics.current_term,
             candidate: (!metrics.vote.committed).then_some(metrics.vote.leader_id.node_id),
             leads: metrics.state.is_leader(),
-            is_active: is_active(metrics),
+            is_active: is_active(metrics) && membership.voter_ids().any(|id| id == metrics.id),
             voters,
             learners,
             voters_are_changing: membership.get_joint_config().len() > 1,

@@ -178,7 +178,7 @@ async fn close(cluster: &Cluster, mailboxes: &Mailboxes) -> Result<(), ServeErro
 }
 
 /// The signals are caught from this call on, and not only once the future is polled.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

@@ -13,6 +13,7 @@ mod librdkafka;
 mod liveness;
 mod offsets;
 mod produce;
+mod quorum;
 mod startup;
 mod storage;
 mod topics;

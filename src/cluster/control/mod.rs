@@ -91,7 +91,10 @@ impl Controller {
                 self.decider.decide(command, deadline).await
             }
             _ if !self.quorum.view().is_active => Err(refusal(QuorumError::NotLeader)),
-            Ask::CatchUp => {
+            Ask::CatchUp(node, incarnation) => {
+                if !self.sessions().is_unrivalled((node, incarnation), self.now()) {
+                    return Err(rivalled());
+                }
                 let left = deadline.saturating_duration_since(Instant::now());
                 self.quorum.confirm_lead(left).await.map(|()| self.wrap(())).map_err(refusal)
             }
@@ -115,7 +118,7 @@ impl Controller {
         {
             return Ok(());
         }
-        Err(Refusal::new(ResponseError::NotController, "Another process may have this node.id."))
+        Err(rivalled())
     }
 
     async fn news_after(&self, version: Option<u64>) -> News {
@@ -149,4 +152,8 @@ impl Controller {
     fn sessions(&self) -> MutexGuard<'_, Sessions> {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn rivalled() -> Refusal {
+    Refusal::new(ResponseError::NotController, "Another process may have this node.id.")
 }

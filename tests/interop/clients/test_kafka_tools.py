@@ -85,3 +85,12 @@ def test_producer_performance(broker, tool):
     load = "--num-records 20000 --record-size 100 --throughput -1"
     assert "20000 records sent" in tool("ProducerPerformance", f"--topic {topic} {load}")
     assert stored_count(broker, topic) == 20000
+
+
+def test_metadata_quorum(broker):
+    command = java_command("org.apache.kafka.tools.MetadataQuorumCommand")
+    command += ["--bootstrap-server", broker.address, "describe"]
+    status = subprocess.check_output([*command, "--status"], timeout=TIMEOUT_S).decode()
+    assert re.search(r'LeaderId: +(\d+)\n.*CurrentVoters: +\[\{"id": \1,', status, re.DOTALL)
+    table = subprocess.check_output([*command, "--replication"], timeout=TIMEOUT_S).decode()
+    assert re.search(r"^\d+\s+[\w-]{22}\s+\d+\s+0\s+\d+\s+\d+\s+Leader", table, re.MULTILINE)

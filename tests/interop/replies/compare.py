@@ -31,8 +31,11 @@ API_KEYS = {
     "CreatePartitions": 37,
     "ElectLeaders": 43,
     "IncrementalAlterConfigs": 44,
+    "DescribeQuorum": 55,
     "DescribeCluster": 60,
     "DescribeTopicPartitions": 75,
+    "AddRaftVoter": 80,
+    "RemoveRaftVoter": 81,
 }
 # Produce v0-2 are advertised but refused, which has a scenario of its own.
 OLDEST_SERVED = {"Produce": 3}

@@ -1,4 +1,4 @@
-"""ApiVersions, Metadata, DescribeCluster, DescribeTopicPartitions and InitProducerId."""
+"""The requests about the cluster as a whole, its quorum, and producer ids."""
 
 import struct
 
@@ -144,3 +144,30 @@ def test_init_producer_id(s):
     s.check("epoch without id", plain | {"producerEpoch": 0})
     s.check("empty transactional id", {"transactionalId": ""})
     s.check("transactional id", {"transactionalId": "tx", "transactionTimeoutMs": 1000})
+
+
+@compared("DescribeQuorum")
+def test_describe_quorum_of_something_else(s):
+    def asking(topic, *indexes):
+        return {"topicName": topic, "partitions": [{"partitionIndex": i} for i in indexes]}
+
+    log = "__cluster_metadata"
+    s.check("nothing", {"topics": []})
+    s.check("another topic", {"topics": [asking("other", 0)]})
+    s.check("another partition", {"topics": [asking(log, 1)]})
+    s.check("two partitions", {"topics": [asking(log, 0, 1)]})
+
+
+@compared("AddRaftVoter")
+def test_add_raft_voter(s):
+    listeners = [{"name": "CONTROLLER", "host": "127.0.0.1", "port": 1}]
+    voter = {"clusterId": None, "timeoutMs": 1000, "voterId": 9, "listeners": listeners}
+    s.check("no directory", voter)
+    s.check("another cluster", voter | {"clusterId": "other", "voterDirectoryId": UNKNOWN_ID})
+
+
+@compared("RemoveRaftVoter")
+def test_remove_raft_voter(s):
+    voter = {"clusterId": None, "voterId": 9}
+    s.check("no directory", voter)
+    s.check("another cluster", voter | {"clusterId": "other", "voterDirectoryId": UNKNOWN_ID})
