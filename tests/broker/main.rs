@@ -14,6 +14,7 @@ mod librdkafka;
 mod liveness;
 mod offsets;
 mod produce;
+mod quorum;
 mod replication;
 mod startup;
 mod storage;
