@@ -128,6 +128,12 @@ RULES = [
         "self.isr.fetched(fetch, self.own_end, now)?; "
         "if self.own_end == self.epoch_start { return Ok(()); }",
     ),
+    Rule(
+        "a_fenced_node_registers_again",
+        "src/cluster/broker.rs",
+        "self.standing(image).is_none()",
+        "self.standing(image).is_none() && false",
+    ),
 ]
 
 
