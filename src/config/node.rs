@@ -66,7 +66,8 @@ pub struct NodeConfig {
 /// The `log.cleaner` settings of the whole node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CleanerConfig {
-    pub is_enabled: bool,
+    /// The compactions that may run at once, and share the last two. None if it is turned off.
+    pub threads: usize,
     pub backoff: Duration,
     pub key_map_bytes: usize,
     pub bytes_per_second: f64,
@@ -135,7 +136,11 @@ impl NodeConfig {
             retention_check_interval: millis(&row::RETENTION_CHECK_MS),
             checkpoint_interval: millis(&row::CHECKPOINT_MS),
             cleaner: CleanerConfig {
-                is_enabled: statics.get(&row::CLEANER_ENABLE),
+                threads: if statics.get(&row::CLEANER_ENABLE) {
+                    statics.get(&row::CLEANER_THREADS)
+                } else {
+                    0
+                },
                 backoff: millis(&row::CLEANER_BACKOFF_MS).max(Duration::from_millis(1)),
                 key_map_bytes: statics.get(&row::CLEANER_MAP_BYTES),
                 bytes_per_second: statics.get(&row::CLEANER_BYTES_PER_SECOND),

@@ -3,6 +3,8 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+use tokio::sync::Semaphore;
+
 use super::ServeError;
 use crate::config::NodeConfig;
 use crate::io::ring::Ring;
@@ -25,16 +27,18 @@ pub fn choose_cpus(wanted: Option<usize>) -> Vec<usize> {
 /// Returns once every ring is known to work.
 pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, ServeError> {
     let mailboxes = Mailboxes::new(cpus.len()).map_err(ServeError::Resources)?;
+    let cleaners = Arc::new(Semaphore::new(config.cleaner.threads));
     let (report, reports) = mpsc::channel();
     for (core, &cpu) in mailboxes.cores().zip(cpus) {
         let (mailboxes, config, report) = (mailboxes.clone(), Arc::clone(config), report.clone());
+        let cleaners = Arc::clone(&cleaners);
         let run = move || match Ring::new().and_then(|ring| ring.pin_to(cpu).map(|()| ring)) {
             Ok(ring) => {
                 let _ = report.send(Ok(()));
                 ring.block_on(async {
                     let (shard, followers) = Shard::new(core, mailboxes, config);
                     tokio::task::spawn_local(replication::run(shard.clone(), followers));
-                    shard.run().await;
+                    shard.run(cleaners).await;
                 });
             }
             Err(error) => drop(report.send(Err(ServeError::Ring(error)))),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::replica::{State, Status};
@@ -43,7 +44,7 @@ impl Cleaning {
 
 impl Shard {
     /// Takes the logs that are due, dirtiest first, and rests when there are none.
-    pub(super) async fn clean(self: Rc<Self>) {
+    pub(super) async fn clean(self: Rc<Self>, cleaners: Arc<Semaphore>) {
         loop {
             let mut due: Vec<(f64, Weak<Replica>)> = {
                 let replicas = self.replicas.borrow();
@@ -54,8 +55,10 @@ impl Shard {
                 sleep(self.config().cleaner.backoff).await;
             }
             due.sort_by(|a, b| b.0.total_cmp(&a.0));
-            for replica in due.iter().filter_map(|(_, replica)| replica.upgrade()) {
-                if replica.compaction_due().is_some() {
+            for (_, replica) in due {
+                let _turn = cleaners.acquire().await.expect("it is never closed");
+                if let Some(replica) = replica.upgrade().filter(|it| it.compaction_due().is_some())
+                {
                     replica.compact().await;
                 }
             }
@@ -93,7 +96,7 @@ impl Replica {
             segment_bytes: topic.segment_bytes,
             merged_span_ms: if expires { topic.segment_ms } else { i64::MAX },
             index_interval_bytes: topic.index_interval_bytes,
-            key_map_bytes: node.cleaner.key_map_bytes / self.core.post.mailboxes.cores().len(),
+            key_map_bytes: node.cleaner.key_map_bytes / node.cleaner.threads,
             decompressed_bytes_max: node.batch_decompressed_bytes_max,
         }
     }
@@ -108,8 +111,8 @@ impl Replica {
                 state.log.plan_compaction(rules, committed, state.producers.snapshot(), now());
             (pass, state.log.start())
         };
-        let cores = self.core.post.mailboxes.cores().len();
-        let pacer = Pacer::new(stop, self.core.config.cleaner.bytes_per_second / cores as f64);
+        let cleaner = &self.core.config.cleaner;
+        let pacer = Pacer::new(stop, cleaner.bytes_per_second / cleaner.threads as f64);
         let outcome = match pass {
             Some(pass) => self.run_pass(Box::new((pass, pacer)), began).await,
             None => Ok(()),

@@ -23,7 +23,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_local;
 
 pub use append::{Appended, Wait};
@@ -65,15 +65,16 @@ impl Shard {
         (Rc::new(Self { core, view: RefCell::default(), replicas: RefCell::default() }), followers)
     }
 
-    /// Serves the core's mailbox for ever. Must run on that core's ring.
-    pub async fn run(self: Rc<Self>) {
+    /// Serves the core's mailbox for ever. Must run on that core's ring. The cores share
+    /// `cleaners`, which has a permit for each compaction that may run at once.
+    pub async fn run(self: Rc<Self>, cleaners: Arc<Semaphore>) {
         let (core, config) = (Rc::clone(&self.core), self.config());
         self.every(config.retention_check_interval, Replica::enforce_retention);
         let producer_idle = config.producer_expiration;
         self.every(config.checkpoint_interval, move |replica| replica.tidy(producer_idle));
         spawn_local(async move { core.keep_time().await });
-        if config.cleaner.is_enabled {
-            spawn_local(Rc::clone(&self).clean());
+        if config.cleaner.threads > 0 {
+            spawn_local(Rc::clone(&self).clean(cleaners));
         }
         spawn_local(async {
             loop {

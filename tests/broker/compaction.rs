@@ -101,8 +101,8 @@ fn set(client: &mut Client, key: &str, value: &str) {
 
 #[test]
 fn each_keys_latest_record_stays_and_the_tools_accept_the_files() {
-    // Room for 32 keys on each core.
-    let mut node = Node::start(&[EAGER, "log.cleaner.dedupe.buffer.size=1920"]);
+    // Room for 32 keys.
+    let mut node = Node::start(&[EAGER, "log.cleaner.dedupe.buffer.size=960"]);
     let client = &mut node.client();
     client.create_topic("t", 1, &PROMPT);
     fill(client, 0..1000);
@@ -162,7 +162,7 @@ fn a_producers_last_batches_are_still_known_once_their_records_are_gone() {
 #[test]
 fn kill_9_while_compacting_loses_no_latest_record() {
     let mut node =
-        Node::start(&["log.cleaner.backoff.ms=0", "log.cleaner.dedupe.buffer.size=4800"]);
+        Node::start(&["log.cleaner.backoff.ms=0", "log.cleaner.dedupe.buffer.size=2400"]);
     node.client().create_topic("t", 1, &PROMPT);
     let (folder, mut end) = (node.data().join("t-0"), 0);
     for round in 0..8 {

@@ -20,8 +20,8 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
     ("ringroad has no transactions", &[
         "add.partitions.to.txn.*", "transaction.*", "transactional.id.expiration.ms",
     ]),
-    ("each core compacts its own logs, with buffers of a fixed size", &[
-        "log.cleaner.io.buffer.load.factor", "log.cleaner.io.buffer.size", "log.cleaner.threads",
+    ("compaction's buffers have a fixed size and load", &[
+        "log.cleaner.io.buffer.load.factor", "log.cleaner.io.buffer.size",
     ]),
     (NO_THROTTLES, &["follower.replication.*", "leader.replication.*", "replication.quota.*"]),
     ("it tunes a part of Kafka's clustering that ringroad does in another way", &[

@@ -128,16 +128,19 @@ settings! {
     CLEANER_ENABLE = setting("log.cleaner.enable", Kind::Boolean)
         .default("true")
         .means("Whether this node compacts logs. If not, __consumer_offsets too grows for ever.");
+    CLEANER_THREADS = setting("log.cleaner.threads", int(0))
+        .default("1")
+        .means("The logs that this node compacts at once. Each core takes one at most.");
     CLEANER_BACKOFF_MS = setting("log.cleaner.backoff.ms", long(0))
         .default("15000")
         .means("How long a core waits before it looks again, when no log needs compacting.");
     CLEANER_MAP_BYTES = setting("log.cleaner.dedupe.buffer.size", long(1))
         .default("134217728")
-        .means("The memory for compaction's keys, 30 bytes each, split evenly among the cores. \
+        .means("The memory for compaction's keys, 30 bytes each, shared by log.cleaner.threads. \
             More keys than fit take more passes.");
     CLEANER_BYTES_PER_SECOND = setting("log.cleaner.io.max.bytes.per.second", Kind::Rate)
         .default("1.7976931348623157E308")
-        .means("The bytes that compaction may read and write, split evenly among the cores.");
+        .means("The bytes that compaction may read and write, shared by log.cleaner.threads.");
 
     NUM_PARTITIONS = setting("num.partitions", int(1))
         .default("1")

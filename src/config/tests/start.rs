@@ -84,7 +84,7 @@ fn each_setting_reaches_its_own_field() {
         "controller.quorum.election.timeout.ms=29",
         "leader.imbalance.check.interval.seconds=30",
         "controlled.shutdown.enable=false",
-        "log.cleaner.enable=false",
+        "log.cleaner.threads=34",
         "log.cleaner.backoff.ms=31",
         "log.cleaner.dedupe.buffer.size=32",
         "log.cleaner.io.max.bytes.per.second=3.3E7",
@@ -111,7 +111,7 @@ fn each_setting_reaches_its_own_field() {
         retention_check_interval: Duration::from_millis(13),
         checkpoint_interval: Duration::from_millis(14),
         cleaner: CleanerConfig {
-            is_enabled: false,
+            threads: 34,
             backoff: Duration::from_millis(31),
             key_map_bytes: 32,
             bytes_per_second: 33e6,

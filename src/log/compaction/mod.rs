@@ -66,7 +66,7 @@ impl Log {
         let dirty = &segments[segments.partition_point(|it| it.end <= clean_end)..];
         let bytes = |segments: &[Summary]| segments.iter().map(|it| it.size.0).sum::<u64>() as f64;
         let ratio = bytes(dirty) / bytes(&segments).max(1.0);
-        let is_due = (!dirty.is_empty() && ratio >= rules.dirty_ratio_min)
+        let is_due = ratio > rules.dirty_ratio_min
             || dirty.iter().any(|it| now.millis_since(it.began) > rules.lag_max_ms)
             || next_horizon.is_some_and(|horizon| horizon <= now);
         is_due.then_some(ratio)

@@ -13,7 +13,7 @@ use super::sieve::{Sieve, Unreadable, Verdict};
 use super::{CompactionRules, Progress, swap};
 use crate::io::Access;
 use crate::log::error::At;
-use crate::log::segment::{Files, LOG, Summary};
+use crate::log::segment::{self, Files, LOG, Summary};
 use crate::log::{Derived, Epochs, Gaps, Log, LogError, Scanner, checkpoint};
 use crate::record::{BatchView, HEADER_BYTES};
 use crate::types::{Offset, Position, Timestamp};
@@ -104,6 +104,9 @@ impl Pass {
         let Self { source, segments, rules, sieve, .. } = self;
         let sieve = sieve.as_mut().expect("it was just made");
         while let Some(first) = segments.pop_front() {
+            if source.has_expired(&first)? {
+                continue;
+            }
             let merges = |size, next: &mut Summary| may_merge(&first, size, next, rules);
             let alone = !segments.front_mut().is_some_and(|next| merges(first.size, next));
             if alone && !source.would_change(&first, sieve, pace)? {
@@ -146,6 +149,9 @@ impl Pass {
             scratch: Vec::new(),
         };
         for summary in self.segments.iter().filter(|summary| summary.end > dirty_start) {
+            if self.source.has_expired(summary)? {
+                continue;
+            }
             let has_room = self.source.all_batches(summary, pace, |batch, _| {
                 let is_clean = batch.header.next_offset() <= dirty_start;
                 Ok(is_clean || sieve.map(batch).map_err(unreadable(batch))?)
@@ -178,6 +184,13 @@ fn spend(pace: &mut impl Pace, bytes: usize) -> Result<(), Halt> {
 }
 
 impl Source {
+    /// Whether retention has removed a segment since the pass was planned. Starting over for that
+    /// would keep a long pass from ever ending.
+    fn has_expired(&self, summary: &Summary) -> Result<bool, LogError> {
+        let is_gone = !segment::path_of(&self.folder, summary.base, LOG).exists();
+        Ok(is_gone && segment::list(&self.folder)?.first().is_some_and(|&it| it > summary.base))
+    }
+
     /// Reading a segment twice costs less than writing one that is as it was.
     fn would_change(
         &self,

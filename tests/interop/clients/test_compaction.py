@@ -130,6 +130,7 @@ def test_segments_are_valid(broker, log):
     times = re.findall(r"^\| offset: \d+ CreateTime: (\d+)", output, re.MULTILINE)
     assert len(times) == len(left) and all(IMPORTED_MS <= int(it) <= now_ms for it in times)
 
-    for flags in ([], ["--index-sanity-check"]):
-        assert not dump(folder, "*index", *flags)[1]
+    assert not dump(folder, "*index", "--index-sanity-check")[1]
+    # Kafka's own time index names empty batches, and fails this check.
+    assert not dump(folder, "*index" if isinstance(broker, Ringroad) else "*.index")[1]
     broker.start()

@@ -121,7 +121,7 @@ fn a_thinned_batch_keeps_its_codec_and_the_brokers_time() {
 #[test]
 fn a_consumer_is_sent_only_empty_batches_only_if_no_record_follows() {
     let mut table = table_of([1, 9, 9, 9, 9, 9, 9, 9, 9]);
-    table.rules.segment_bytes = 1;
+    table.rules.merged_span_ms = i64::MIN;
     table.compact_fully();
     let begins = |from, until| table.log.skip_empty_batches(Offset(from), Offset(until)).0;
     assert_eq!([0, 1, 4, 7].map(|from| begins(from, 9)), [0, 6, 6, 7]);
@@ -226,6 +226,21 @@ fn a_checkpoint_and_retention_go_on_beside_a_pass() {
     table.compact_fully();
     table.reopen().unwrap();
     assert_eq!((table.log.start(), table.offsets()), (Offset(7), vec![8, 9]));
+}
+
+#[test]
+fn a_pass_goes_on_without_the_segments_that_retention_has_removed() {
+    let mut table = table_of([1; 9]);
+    let mut pass = table.plan().unwrap();
+    table.log.advance_start(Offset(3));
+    table.log.expire(Retention::default(), table.committed, table.now);
+    table.checkpoint();
+    while let Some(compacted) = next(&mut pass).unwrap() {
+        assert!(table.log.adopt(compacted));
+        table.checkpoint();
+    }
+    assert_eq!(table.log.finish_compaction(&pass).clean_end, Offset(9));
+    assert_eq!(table.offsets(), [8]);
 }
 
 #[test]
