@@ -1,6 +1,7 @@
 //! What a handler knows of the node and of its connection.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub struct Context {
     pub cluster_id: ClusterId,
     /// The name of the listener that the connection came through.
     pub listener: String,
+    pub peer: SocketAddr,
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,

@@ -23,6 +23,8 @@ const COMMON: i32 = CREATE | ALTER | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CONFIGS
 
 /// All that apply to a topic: without an authorizer, everyone may do everything.
 pub(super) const TOPIC_OPERATIONS: i32 = COMMON | READ | WRITE | DELETE;
+pub(super) const GROUP_OPERATIONS: i32 =
+    READ | DELETE | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CONFIGS;
 pub(super) const CLUSTER_OPERATIONS: i32 = COMMON | CLUSTER_ACTION | IDEMPOTENT_WRITE;
 
 /// The brokers that have this connection's listener, fenced or not, with their addresses on it.

@@ -12,11 +12,13 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use uuid::Uuid;
 
 use super::Context;
+use super::coordinator::create_offsets_topic;
 use super::description::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, controller_id, is_reachable, leader_id,
     listening_brokers, missing, offline_replicas, text, topic_name,
 };
 use crate::controller::{CreateTopics, Mode, NewTopic, PARTITIONS_PER_COMMAND_MAX};
+use crate::coordinator::OFFSETS_TOPIC;
 use crate::metadata::{Image, Partition, Topic};
 use crate::types::{self, NodeId, TopicId};
 
@@ -94,6 +96,10 @@ fn refuse(topics: Vec<MetadataRequestTopic>) -> MetadataResponse {
 /// Kafka answers "unknown" and creates the topics meanwhile. Waiting a few milliseconds for them
 /// instead spares the client its retry delay.
 async fn auto_create(context: &Context, names: &[TopicName]) {
+    if names.iter().any(|name| name.as_str() == OFFSETS_TOPIC) {
+        // It logs a failure, and the reply has no place for the reason.
+        let _ = create_offsets_topic(context).await;
+    }
     let image = context.image();
     let partitions_each = context.config.num_partitions.unsigned_abs() as usize;
     let topics: Vec<_> = names

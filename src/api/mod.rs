@@ -7,6 +7,7 @@ mod alter_configs;
 mod api_versions;
 mod config_resource;
 mod context;
+mod coordinator;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -19,6 +20,9 @@ mod description;
 mod elect_leaders;
 mod fetch;
 mod fetch_session;
+mod group_admin;
+mod group_members;
+mod group_offsets;
 mod init_producer_id;
 mod leader_hints;
 mod list_offsets;
@@ -81,16 +85,18 @@ enum Start {
 }
 
 /// A row for a handler that returns its API's response type, at every version of the request.
+/// With a third word, the handler also takes the client id.
 macro_rules! handler {
-    ($request:ty, $handle:path) => {
+    ($request:ty, $handle:path $(, $client_id:ident)?) => {
         Handler {
             key: <$request>::KEY,
             versions: <$request>::VERSIONS.min..=<$request>::VERSIONS.max,
             start: Start::InTurn(Order::HoldsBack, |context, preamble, frame| {
                 Box::pin(async move {
                     let Preamble { version, correlation_id, .. } = preamble;
+                    $(let $client_id = wire::client_id::<$request>(&frame, version)?;)?
                     let request = wire::decode_request::<$request>(frame, version)?;
-                    let response = $handle(&context, request, version).await;
+                    let response = $handle(&context, request, version $(, $client_id)?).await;
                     Ok(Some(Response::encode(correlation_id, &response, version)?))
                 })
             }),
@@ -113,9 +119,22 @@ static HANDLERS: &[Handler] = &[
             Box::pin(fetch::handle(context, preamble, frame))
         }),
     },
+    handler!(OffsetCommitRequest, group_offsets::commit),
+    handler!(HeartbeatRequest, group_members::heartbeat),
+    handler!(ConsumerGroupHeartbeatRequest, group_members::consumer_heartbeat, client_id),
     handler!(ListOffsetsRequest, list_offsets::handle),
     handler!(MetadataRequest, metadata::handle),
     handler!(ApiVersionsRequest, api_versions::handle),
+    handler!(FindCoordinatorRequest, coordinator::find),
+    handler!(JoinGroupRequest, group_members::join, client_id),
+    handler!(SyncGroupRequest, group_members::sync),
+    handler!(LeaveGroupRequest, group_members::leave),
+    handler!(OffsetFetchRequest, group_offsets::fetch),
+    handler!(OffsetDeleteRequest, group_offsets::delete),
+    handler!(ListGroupsRequest, group_admin::list),
+    handler!(DescribeGroupsRequest, group_admin::describe),
+    handler!(ConsumerGroupDescribeRequest, group_admin::describe_consumers),
+    handler!(DeleteGroupsRequest, group_admin::delete),
     handler!(CreateTopicsRequest, create_topics::handle),
     handler!(DeleteTopicsRequest, delete_topics::handle),
     handler!(DeleteRecordsRequest, delete_records::handle),

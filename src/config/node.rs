@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cluster::ClusterConfig;
 use super::error::{ConfigError, quote};
+use super::groups::GroupConfig;
 use super::input;
 use super::kind::items;
 use super::layers::Overrides;
@@ -19,6 +20,7 @@ pub struct NodeConfig {
     pub node_id: NodeId,
     pub rack: Option<String>,
     pub cluster: ClusterConfig,
+    pub groups: GroupConfig,
     /// Those for clients. Empty exactly when the node is no broker.
     pub listeners: Vec<Listener>,
     /// The listener of other brokers from which this one fetches.
@@ -101,6 +103,7 @@ impl NodeConfig {
             node_id,
             rack: Some(statics.text(&row::RACK).to_owned()).filter(|rack| !rack.is_empty()),
             cluster,
+            groups: GroupConfig::new(statics)?,
             inter_broker_listener: listeners::inter_broker(statics, &listeners)?,
             listeners,
             metadata_dir: match statics.text(&row::METADATA_DIR) {

@@ -83,6 +83,11 @@ impl Leadership {
         if trails { Err(ResponseError::OffsetNotAvailable) } else { Ok(()) }
     }
 
+    /// Whether a batch that needs every in-sync replica would be taken.
+    pub fn has_enough_replicas(&self) -> bool {
+        !self.isr.is_below_minimum()
+    }
+
     /// Gives a batch the next offsets, unless it repeats one that `written` or the queue holds.
     /// After an error nothing has been appended.
     pub fn place(

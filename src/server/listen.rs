@@ -139,6 +139,7 @@ impl Acceptor {
                 cluster,
                 cluster_id,
                 listener,
+                peer,
                 shard: shard.clone(),
                 sessions,
                 latest_request: Default::default(),

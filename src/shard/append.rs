@@ -259,7 +259,11 @@ impl State {
     }
 
     /// Returns what to tell the producer, and the offset that must be committed first.
-    fn place(&mut self, mut batch: Batch, acks: Acks) -> Answer<((Offset, Timestamp), Offset)> {
+    pub(super) fn place(
+        &mut self,
+        mut batch: Batch,
+        acks: Acks,
+    ) -> Answer<((Offset, Timestamp), Offset)> {
         let now = now();
         let mut append_time = Timestamp::NONE;
         if self.config.timestamp_type == TimestampType::LogAppendTime {
@@ -304,6 +308,7 @@ impl State {
     /// `error` must tell a producer that the outcome is unknown, and to try again.
     pub(super) fn fail_unwritten(&mut self, error: ResponseError) {
         self.queue.clear();
+        self.host.take().inspect(|host| host.end());
         self.leader_marks = None;
         if let Ok(leadership) = self.role.leadership_mut() {
             leadership.abandon_unwritten(self.log.end());

@@ -60,7 +60,10 @@ impl Replica {
         state.role.assume(duty, partition, state.log.end(), self.core.uptime());
         match duty {
             Duty::Idle => {}
-            Duty::Lead(epoch) => state.log.begin_epoch(epoch, state.log.end()),
+            Duty::Lead(epoch) => {
+                state.log.begin_epoch(epoch, state.log.end());
+                self.start_coordinating(state, &view);
+            }
             Duty::Follow { leader, .. } => {
                 // Nobody listens once the core is stopping.
                 let _ = self.core.followers.send((leader, Rc::downgrade(self)));
@@ -105,6 +108,7 @@ impl Replica {
         let bytes = (state.unannounced_bytes as f64 * share.clamp(0.0, 1.0)) as usize;
         (state.announced, state.unannounced_bytes) = (committed, state.unannounced_bytes - bytes);
         state.log.note_committed(committed);
+        state.host.iter().for_each(|host| host.wake());
         state.consumer_watchers.arrived(bytes.max(1), &self.core.post);
         // Followers learn of it with their next reply, unless consumers may be waiting at them.
         match self.core.config.reads_from_rack {

@@ -8,6 +8,7 @@ mod ask;
 mod core;
 mod duty;
 mod follow;
+mod host;
 mod keeper;
 mod mailbox;
 mod read;
@@ -28,6 +29,7 @@ use tokio::task::spawn_local;
 pub use append::{Appended, Wait};
 pub use ask::{Answer, Asks, Slot};
 pub use follow::{FetchPosition, Following, LeaderSays, Taken};
+pub use host::Purpose;
 pub use mailbox::Mailboxes;
 pub use read::{Fetcher, Found, Isolation, OffsetQuery, Read, ReadRequest, Reading};
 pub use replica::{Assignment, Replica};
@@ -106,6 +108,7 @@ impl Shard {
         let changed = view.routes().filter(|route| !is_same(route)).flat_map(|it| it.partitions());
         let own = changed.filter(|(_, home)| home.core == self.core.post.here);
         own.filter_map(|(id, _)| self.replica(id).ok()).for_each(|replica| replica.adopt_view());
+        self.inform_coordinators(&old, &view);
         self.core.review_troubles();
     }
 

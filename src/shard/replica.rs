@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::append::Waiter;
 use super::core::{Core, Trouble};
+use super::host::Host;
 use super::keeper::Deletion;
 use super::watch::Watchers;
 use super::{Answer, Notice, now};
@@ -49,6 +50,8 @@ pub(super) struct State {
     pub role: Role,
     /// The broker epoch in which the role was taken up.
     pub standing: Option<BrokerEpoch>,
+    /// The coordinator that runs on this leader, if it is an internal topic's.
+    pub host: Option<Rc<Host>>,
     /// Counts resignations.
     pub tenure: u64,
     /// From resigning until the writer has come to rest.
@@ -116,6 +119,7 @@ impl Replica {
             log,
             producers,
             standing: None,
+            host: None,
             tenure: 0,
             duty_wanted: false,
             queue: VecDeque::new(),

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::RequestHeader;
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::{WireError, decode};
 
@@ -28,4 +28,10 @@ impl Preamble {
 pub fn decode_request<R: Request>(mut frame: Bytes, version: i16) -> Result<R, WireError> {
     decode::<RequestHeader>(&mut frame, R::header_version(version))?;
     decode(&mut frame, version)
+}
+
+/// What the client calls itself in a frame's header. Empty for a null.
+pub fn client_id<R: Request>(frame: &Bytes, version: i16) -> Result<StrBytes, WireError> {
+    let header = decode::<RequestHeader>(&mut frame.clone(), R::header_version(version))?;
+    Ok(header.client_id.unwrap_or_default())
 }

@@ -8,7 +8,7 @@ const ROWS: &[&[&str]] = &[
     &["types"],
     &["config", "record", "io"],
     &["wire", "log", "metadata", "net"],
-    &["partition"],
+    &["partition", "coordinator"],
     &["controller"],
     &["client", "shard"],
     &["quorum", "replication"],
@@ -16,7 +16,7 @@ const ROWS: &[&[&str]] = &[
     &["api"],
     &["server"],
 ];
-const PURE: [&str; 4] = ["record", "metadata", "partition", "controller"];
+const PURE: [&str; 5] = ["record", "metadata", "partition", "coordinator", "controller"];
 
 /// Each module's name and the code of each of its files, without comments or tests.
 fn sources() -> Vec<(String, PathBuf, String)> {

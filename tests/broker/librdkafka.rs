@@ -49,8 +49,6 @@ fn round_trip(codec: Codec) {
     node.kill_and_restart();
     producer.flush(PATIENCE).unwrap();
 
-    // It uses lz4 only with a broker that has group coordinators, and otherwise sends plain batches.
-    let codec = if codec == Codec::Lz4 { Codec::None } else { codec };
     let stored = node.client().fetch("t", 0, 0).records.unwrap();
     assert!(record::batches(&stored).any(|batch| batch.unwrap().header.codec().unwrap() == codec));
 
@@ -68,8 +66,7 @@ fn round_trip(codec: Codec) {
     let mut next = [0; PARTITIONS];
     wait_until("every record is read", || {
         while let Some(polled) = consumer.poll(std::time::Duration::ZERO) {
-            // It also reports that it finds no group coordinator.
-            let Ok(message) = polled else { continue };
+            let message = polled.unwrap();
             let partition = message.partition() as usize;
             let number = next[partition] * PARTITIONS + partition;
             assert_eq!(message.offset(), next[partition] as i64);

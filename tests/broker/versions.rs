@@ -69,6 +69,19 @@ fn every_advertised_api_answers_at_every_version_that_the_codec_knows() {
         check::<DescribeClusterRequest>(client),
         check::<ElectLeadersRequest>(client),
         check::<DescribeTopicPartitionsRequest>(client),
+        check::<FindCoordinatorRequest>(client),
+        check::<JoinGroupRequest>(client),
+        check::<SyncGroupRequest>(client),
+        check::<HeartbeatRequest>(client),
+        check::<LeaveGroupRequest>(client),
+        check::<ConsumerGroupHeartbeatRequest>(client),
+        check::<OffsetCommitRequest>(client),
+        check::<OffsetFetchRequest>(client),
+        check::<OffsetDeleteRequest>(client),
+        check::<ListGroupsRequest>(client),
+        check::<DescribeGroupsRequest>(client),
+        check::<ConsumerGroupDescribeRequest>(client),
+        check::<DeleteGroupsRequest>(client),
     ];
     checked.sort();
     let reply = client.call(0, &ApiVersionsRequest::default());

@@ -4,7 +4,7 @@
 use crate::config::kind::items;
 
 pub(super) const NO_COMPACTION: &str = "ringroad does not compact logs";
-pub(super) const NO_GROUPS: &str = "ringroad has no consumer or share groups";
+pub(super) const NO_GROUPS: &str = "ringroad has no share or streams groups";
 pub(super) const NO_THROTTLES: &str = "ringroad does not throttle replication";
 pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
 
@@ -15,8 +15,18 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
         "background.threads", "num.io.threads", "num.network.threads",
         "num.recovery.threads.per.data.dir", "queued.max.request.bytes", "queued.max.requests",
     ]),
-    (NO_GROUPS, &[
-        "errors.deadletterqueue.*", "group.*", "offset.metadata.max.bytes", "offsets.*", "share.*",
+    (NO_GROUPS, &["errors.deadletterqueue.*", "group.share.*", "group.streams.*", "share.*"]),
+    ("it bounds the settings of single groups, which ringroad does not have", &[
+        "group.consumer.max.assignment.interval.ms", "group.consumer.max.heartbeat.interval.ms",
+        "group.consumer.max.session.timeout.ms", "group.consumer.min.*",
+    ]),
+    ("the classic and the consumer protocol are always on", &[
+        "group.coordinator.rebalance.protocols",
+    ]),
+    ("it tunes a part of Kafka's group coordinator that ringroad does in another way", &[
+        "group.consumer.assignor.offload.enable", "group.consumer.regex.refresh.interval.ms",
+        "group.coordinator.*", "offsets.commit.required.acks", "offsets.load.buffer.size",
+        "offsets.topic.compression.codec",
     ]),
     ("ringroad has no transactions", &[
         "add.partitions.to.txn.*", "transaction.*", "transactional.id.expiration.ms",

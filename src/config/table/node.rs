@@ -151,6 +151,63 @@ settings! {
         .default("2000")
         .means("The partitions in one DescribeTopicPartitions reply.");
 
+    SESSION_MIN_MS = setting("group.min.session.timeout.ms", int(0))
+        .default("6000")
+        .means("The shortest session timeout that a member of a classic group may ask for.");
+    SESSION_MAX_MS = setting("group.max.session.timeout.ms", int(0))
+        .default("1800000")
+        .means("The longest session timeout that a member of a classic group may ask for.");
+    INITIAL_DELAY_MS = setting("group.initial.rebalance.delay.ms", int(0))
+        .default("3000")
+        .means("How long an empty classic group waits for more members after the first has come.");
+    CLASSIC_SIZE_MAX = setting("group.max.size", int(1))
+        .default("2147483647")
+        .means("The members of one classic group.");
+    CONSUMER_SESSION_MS = setting("group.consumer.session.timeout.ms", int(1))
+        .default("45000")
+        .means("A member with group.protocol=consumer that is silent for this long is removed.");
+    CONSUMER_HEARTBEAT_MS = setting("group.consumer.heartbeat.interval.ms", int(1))
+        .default("5000")
+        .means("How often members with group.protocol=consumer are told to send heartbeats.");
+    CONSUMER_SIZE_MAX = setting("group.consumer.max.size", int(1))
+        .default("2147483647")
+        .means("The members of one group of the consumer protocol.");
+    ASSIGNMENT_INTERVAL_MS = setting("group.consumer.assignment.interval.ms", int(0))
+        .default("1000")
+        .means("The least time between two assignments for one group of the consumer protocol.");
+    ASSIGNORS = setting("group.consumer.assignors", Kind::List)
+        .default("uniform,range")
+        .means("The assignors that members may ask for, of uniform and range. The first is the \
+            default.");
+    MIGRATION = setting("group.consumer.migration.policy", Kind::Text)
+        .default("bidirectional")
+        .means("Whether a group with members may move to the consumer protocol (upgrade), back \
+            (downgrade), both ways (bidirectional) or neither (disabled).");
+    OFFSET_METADATA_MAX = setting("offset.metadata.max.bytes", int_between(0, i16::MAX as i64))
+        .default("4096")
+        .means("The longest text that a commit may store with an offset.");
+    OFFSETS_RETENTION_MINUTES = setting("offsets.retention.minutes", int(1))
+        .default("10080")
+        .means("How long a committed offset is kept once no member subscribes to its topic.");
+    OFFSETS_CHECK_MS = setting("offsets.retention.check.interval.ms", long(1))
+        .default("600000")
+        .means("How often old offsets, and empty groups that have none, are removed.");
+    COMMIT_TIMEOUT_MS = setting("offsets.commit.timeout.ms", int(1))
+        .default("5000")
+        .means("How long a group's request waits for the replicas of __consumer_offsets.");
+    OFFSETS_PARTITIONS = setting("offsets.topic.num.partitions", int(1))
+        .default("50")
+        .means("The partitions of __consumer_offsets, when it is created.");
+    OFFSETS_REPLICATION_FACTOR =
+        setting("offsets.topic.replication.factor", int_between(1, i16::MAX as i64))
+        .default("3")
+        .means("The replicas of __consumer_offsets. It is not created, and no group works, until \
+            that many brokers are up. A node that runs alone uses 1.");
+    OFFSETS_SEGMENT_BYTES = setting("offsets.topic.segment.bytes", int(1 << 20))
+        .default("104857600")
+        .means("The segment.bytes of __consumer_offsets, when it is created. Smaller segments \
+            are compacted sooner, and so load faster.");
+
     CORES = setting("ringroad.cores", int(1))
         .means("The cores to run on. Without it, all that the affinity mask and CPU quota allow.");
     PARTITIONS_MAX = setting("ringroad.partitions.max", int(1))

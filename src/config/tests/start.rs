@@ -87,6 +87,7 @@ fn each_setting_reaches_its_own_field() {
     ]);
     let expected = NodeConfig {
         node_id: NodeId(7),
+        groups: config.groups.clone(),
         rack: Some("r1".into()),
         listeners: vec![listener("PLAINTEXT", ("", 0), ("", 0))],
         log_dirs: vec!["/a".into(), "/b".into()],
@@ -253,7 +254,7 @@ fn each_unused_key_gets_one_warning() {
     check_warns(&["ringroad.core=1", "ringroad.core=2"], "the nearest name is ringroad.cores");
     check_warns(&["retention.ms=1"], "its default is log.retention.ms");
     check_warns(&["num.io.threads=8"], "num.io.threads: has no effect");
-    check_warns(&["offsets.topic.replication.factor=1"], "no consumer or share groups");
+    check_warns(&["group.share.max.size=9"], "no share or streams groups");
     check_warns(&["log.preallocate=true"], "preallocates nothing");
     check_warns(&["a\nb=1"], r"a\nb: unknown");
 }
