@@ -187,7 +187,10 @@ impl Replica {
             };
             let bytes = blocking::run(Lane::Foreground, move || read_step(&plan)).await;
             host.check()?;
-            next = self.replay(&mut *machine, &bytes?, next)?;
+            next = match bytes? {
+                Some(bytes) => self.replay(&mut *machine, &bytes, next)?,
+                None => end,
+            };
         }
         machine.set_time(self.now());
         machine.set_image(image(), TopicChanges::None);
@@ -297,10 +300,14 @@ impl State {
     }
 }
 
-fn read_step(plan: &ReadPlan) -> Result<Vec<u8>, Stop> {
+/// `None` if compaction has left nothing of what was asked for.
+fn read_step(plan: &ReadPlan) -> Result<Option<Vec<u8>>, Stop> {
     let located = plan.run(Access::Blocking)?;
     let range = located.range;
+    if range.length == 0 && !located.continues {
+        return Ok(None);
+    }
     let mut bytes = vec![0; range.length.min(LOAD_STEP_BYTES.max(located.first_batch_bytes))];
     read_exact_at(&range.file, &mut bytes, range.start, Access::Blocking)?;
-    Ok(bytes)
+    Ok(Some(bytes))
 }
