@@ -176,10 +176,11 @@ settings! {
     CLASSIC_SIZE_MAX = setting("group.max.size", int(1))
         .default("2147483647")
         .means("The members of one classic group.");
-    CONSUMER_SESSION_MS = setting("group.consumer.session.timeout.ms", int(1))
+    CONSUMER_SESSION_MS = setting("group.consumer.session.timeout.ms", int(2))
         .default("45000")
         .means("A member with group.protocol=consumer that is silent for this long is removed.");
-    CONSUMER_HEARTBEAT_MS = setting("group.consumer.heartbeat.interval.ms", int(1))
+    CONSUMER_HEARTBEAT_MS =
+        setting("group.consumer.heartbeat.interval.ms", int_between(1, i32::MAX as i64 - 1))
         .default("5000")
         .means("How often members with group.protocol=consumer are told to send heartbeats.");
     CONSUMER_SIZE_MAX = setting("group.consumer.max.size", int(1))

@@ -297,12 +297,71 @@ fn both_ends_of_every_range_fit_their_fields() {
     for key in BROKER_KEYS.iter() {
         let (Kind::Int(range) | Kind::Long(range)) = key.kind else { continue };
         for number in [range.min, range.max].into_iter().chain(range.special) {
-            start(&[&format!("{}={number}", key.name)]).topic_config(Layers::EMPTY);
+            // Of two settings that must be in order, the other gets out of the way.
+            let other = match key.name {
+                "group.min.session.timeout.ms" => "group.max.session.timeout.ms=2147483647",
+                "group.max.session.timeout.ms" => "group.min.session.timeout.ms=0",
+                "group.consumer.session.timeout.ms" => "group.consumer.heartbeat.interval.ms=1",
+                _ => "group.consumer.session.timeout.ms=2147483647",
+            };
+            start(&[other, &format!("{}={number}", key.name)]).topic_config(Layers::EMPTY);
         }
         for number in [i128::from(range.min) - 1, i128::from(range.max) + 1] {
             check_refused(&[&format!("{}={number}", key.name)], key.name);
         }
     }
+}
+
+#[test]
+fn each_group_setting_reaches_its_own_field() {
+    let config = start(&[
+        "group.min.session.timeout.ms=1",
+        "group.max.session.timeout.ms=2",
+        "group.initial.rebalance.delay.ms=3",
+        "group.max.size=4",
+        "group.consumer.heartbeat.interval.ms=5",
+        "group.consumer.session.timeout.ms=6",
+        "group.consumer.max.size=7",
+        "group.consumer.assignment.interval.ms=8",
+        "group.consumer.assignors=org.apache.kafka.coordinator.group.assignor.RangeAssignor, uniform",
+        "group.consumer.migration.policy=UPGRADE",
+        "offset.metadata.max.bytes=9",
+        "offsets.retention.minutes=10",
+        "offsets.retention.check.interval.ms=11",
+        "offsets.commit.timeout.ms=12",
+        "offsets.topic.num.partitions=13",
+        "offsets.topic.replication.factor=14",
+        "offsets.topic.segment.bytes=15000000",
+    ]);
+    let millis = Duration::from_millis;
+    let expected = GroupConfig {
+        classic_session_timeouts: millis(1)..=millis(2),
+        initial_rebalance_delay: millis(3),
+        classic_members_max: 4,
+        consumer_heartbeat_interval: millis(5),
+        consumer_session_timeout: millis(6),
+        consumer_members_max: 7,
+        assignment_interval: millis(8),
+        assignors: vec![Assignor::Range, Assignor::Uniform],
+        migration: Migration::Upgrade,
+        metadata_bytes_max: 9,
+        retention: millis(600_000),
+        retention_check_interval: millis(11),
+        commit_timeout: millis(12),
+        topic_partitions: 13,
+        topic_replication_factor: 14,
+        topic_segment_bytes: 15_000_000,
+    };
+    assert_eq!(config.groups, expected);
+}
+
+#[test]
+fn group_settings_that_cannot_work_are_refused() {
+    check_refused(&["group.max.session.timeout.ms=5"], "not be above group.max.session.timeout.ms");
+    check_refused(&["group.consumer.session.timeout.ms=5000"], "be below group.consumer.session");
+    check_refused(&["group.consumer.assignors=com.example.Mine"], "expected uniform, range or");
+    check_refused(&["group.consumer.assignors="], "expected uniform, range or");
+    check_refused(&["group.consumer.migration.policy=sideways"], "expected bidirectional");
 }
 
 proptest! {

@@ -309,15 +309,14 @@ impl Classic {
     pub fn describe(&self) -> DescribedGroup {
         let protocol = self.protocol.as_ref().filter(|_| self.is_stable());
         let members = self.members.iter().map(|(id, member)| {
-            let data = protocol.map(|it| (member.metadata(it), member.assignment.clone()));
-            let (metadata, assignment) = data.unwrap_or_default();
+            let metadata = protocol.map(|it| member.metadata(it)).unwrap_or_default();
             DescribedGroupMember::default()
                 .with_member_id(text(id))
                 .with_group_instance_id(member.client.instance.as_deref().map(text))
                 .with_client_id(text(&member.client.id))
                 .with_client_host(text(&member.client.host))
                 .with_member_metadata(metadata)
-                .with_member_assignment(assignment)
+                .with_member_assignment(member.assignment.clone())
         });
         DescribedGroup::default()
             .with_group_state(self.state_name().into())

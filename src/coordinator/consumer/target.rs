@@ -13,7 +13,7 @@ use crate::coordinator::groups::Env;
 use crate::coordinator::stored::{Change, GroupEpoch, Matches, Profile, TargetEpoch};
 use crate::coordinator::{Name, name};
 use crate::metadata::Image;
-use crate::types::TopicId;
+use crate::types::{Timestamp, TopicId};
 
 pub(super) const PATTERN_BYTES_MAX: usize = i16::MAX as usize;
 /// Of a compiled pattern, and of the cache that matching builds.
@@ -82,6 +82,10 @@ impl Consumer {
         let number = self.epoch.number.saturating_add(1);
         let epoch = GroupEpoch { number, topics_hash: self.topics_hash(&env.image) };
         self.write(Change::Epoch(Some(epoch)), env);
+        if self.is_empty() {
+            // Without a time, so that the next member need not wait for its assignment.
+            self.write(Change::TargetEpoch(Some(TargetEpoch { number, time: Timestamp(0) })), env);
+        }
     }
 
     /// Brings the epoch up to date with the topics, and the targets with the epoch.

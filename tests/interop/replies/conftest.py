@@ -16,6 +16,11 @@ PROPERTIES = {
     "num.partitions": "2",
     # The scenarios' records carry a fixed time in the past.
     "log.retention.ms": "-1",
+    # Groups act at once, and in the reply to the request that causes it.
+    "group.initial.rebalance.delay.ms": "0",
+    "group.consumer.assignment.interval.ms": "0",
+    "group.consumer.assignor.offload.enable": "false",
+    "offsets.topic.num.partitions": "1",
 }
 
 

@@ -88,6 +88,17 @@ DIFFERENCES = [
         r"all deleted, -3/.*, ours -1",
         "A deleted record is not offered as the one with the largest timestamp.",
     ),
+    # Limits that Kafka lacks.
+    Difference(
+        ["describe_groups", "consumer_describe", "delete_groups"],
+        r"twice/(groups|results)/\w+#2: Kafka present, ours absent",
+        "A group is answered once, so that a small request cannot ask for a huge reply.",
+    ),
+    Difference(
+        ["fetch_committed"],
+        r"a group twice/groups/g#2/(errorCode: Kafka 0, ours 42|topics/t: .*, ours absent)",
+        "The repeat is refused, for the same reason.",
+    ),
     # The same meaning in another form.
     Difference(
         ["metadata_creates_topics"],

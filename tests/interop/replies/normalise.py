@@ -22,7 +22,7 @@ CLOCK_FIELDS = {"timestamp", "maxTimestamp", "logAppendTimeMs"}
 ARBITRARY_WHEN_POSITIVE = {"sessionId", "totalBytes", "usableBytes", "finalizedFeaturesEpoch"}
 # The fields by which an entry of a list names itself, in order of preference.
 NAMING_FIELDS = (
-    *("resourceName", "name", "topic", "topicId"),
+    *("groupId", "memberId", "resourceName", "name", "topic", "topicId"),
     *("partitionIndex", "partition", "index", "apiKey"),
 )
 ORDERED_LISTS = {"synonyms"}
@@ -38,6 +38,10 @@ class Normaliser:
         self._started_ms = time.time_ns() // 1_000_000
         self._topic_ids = {ZERO_ID: "zero-id", UNKNOWN_ID: "unknown-id"}
         self._producer_ids: dict[int, str] = {}
+        self._member_ids: dict[str, str] = {}
+
+    def learn_member(self, member_id: str) -> None:
+        self._member_ids.setdefault(member_id, f"<member {len(self._member_ids)}>")
 
     def learn_topic(self, name: str, topic_id: str) -> None:
         self._topic_ids.setdefault(topic_id, name.removeprefix(self._topic_prefix))
@@ -70,6 +74,8 @@ class Normaliser:
     def _scalar(self, field: str, value: Any) -> Any:
         if field == "topicId":
             return self._topic_ids.get(value, "<id>")
+        if field in ("memberId", "leader") and value in self._member_ids:
+            return self._member_ids[value]
         if field == "producerId" and value >= 0:
             return self._producer_ids.setdefault(value, f"<producer {len(self._producer_ids)}>")
         if field in ARBITRARY_WHEN_POSITIVE and value > 0:

@@ -24,6 +24,17 @@ HELPER_VERSIONS = {
     "DescribeConfigs": 4,
     "IncrementalAlterConfigs": 1,
     "InitProducerId": 4,
+    "CreatePartitions": 3,
+    "FindCoordinator": 4,
+    "JoinGroup": 9,
+    "SyncGroup": 5,
+    "Heartbeat": 4,
+    "LeaveGroup": 5,
+    "ConsumerGroupHeartbeat": 1,
+    "OffsetCommit": 9,
+    "OffsetFetch": 9,
+    "DescribeGroups": 6,
+    "ConsumerGroupDescribe": 1,
 }
 
 
@@ -65,17 +76,27 @@ def new_topic(name: str, configs: Mapping[str, str | None] = {}, **fields: objec
 
 
 class Session:
-    """Starts on a broker with no topics, and leaves it so."""
+    """Starts on a broker with no topics but internal ones, and leaves it so."""
 
     def __init__(self, codec: Codec, broker: Broker, api: str, version: int, prefix: str) -> None:
         self.api = api
         self.version = version
-        self.connection = Connection(codec, broker.port)
+        self._codec, self._port = codec, broker.port
+        self._connections: list[Connection] = []
+        self.connection = self.connect()
         self.transcript: dict[str, Message] = {}
         self.skipped: set[str] = set()
         self._helper = Connection(codec, broker.port)
         self._prefix = prefix
         self._normaliser = Normaliser(broker, prefix)
+
+    def connect(self) -> Connection:
+        """A further connection, closed with the session."""
+        self._connections.append(Connection(self._codec, self._port))
+        return self._connections[-1]
+
+    def learn_member(self, member_id: str) -> None:
+        self._normaliser.learn_member(member_id)
 
     def check(self, case: str, body: Message) -> Message | None:
         """Sends the API and version under test, and puts the reply in the transcript.
@@ -153,14 +174,16 @@ class Session:
         wait_until(lambda: marker.name not in self._topic_names(), "the marker topic is gone")
 
     def close(self) -> None:
-        self.connection.close()
+        for connection in self._connections:
+            connection.close()
         if names := self._topic_names():
             self.call("DeleteTopics", {"topicNames": names, "timeoutMs": TIMEOUT_MS})
             wait_until(lambda: not self._topic_names(), "all topics are gone")
         self._helper.close()
 
     def _topic_names(self) -> list[str]:
-        return [topic["name"] for topic in self.call("Metadata", {"topics": None})["topics"]]
+        topics = self.call("Metadata", {"topics": None})["topics"]
+        return [topic["name"] for topic in topics if not topic["isInternal"]]
 
     def _is_served(self, topic: Topic, partition: int) -> bool:
         reply = self.call("ListOffsets", offsets_request(topic, -1, partition))
