@@ -26,6 +26,7 @@ pub use cluster::{ClusterConfig, ListedController, Roles};
 pub use describe::{Described, Synonym, describe_cluster};
 pub use error::{ConfigError, InvalidSetting};
 pub use groups::{Assignor, GroupConfig, Migration};
+pub use input::read_properties;
 pub use kind::ValueType;
 pub use layers::{Layers, Overrides, Source};
 pub use listeners::Listener;

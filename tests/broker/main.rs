@@ -15,6 +15,7 @@ mod librdkafka;
 mod liveness;
 mod offsets;
 mod produce;
+mod quorum;
 mod replication;
 mod startup;
 mod storage;

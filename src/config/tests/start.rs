@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::config::kind::Kind;
 use crate::config::table::{self, BROKER_KEYS, foreign};
+use crate::config::{Assignor, GroupConfig, Migration};
 use crate::types::NodeId;
 
 #[track_caller]

@@ -42,10 +42,13 @@ API_KEYS = {
     "ElectLeaders": 43,
     "IncrementalAlterConfigs": 44,
     "OffsetDelete": 47,
+    "DescribeQuorum": 55,
     "DescribeCluster": 60,
     "ConsumerGroupHeartbeat": 68,
     "ConsumerGroupDescribe": 69,
     "DescribeTopicPartitions": 75,
+    "AddRaftVoter": 80,
+    "RemoveRaftVoter": 81,
 }
 # Produce v0-2 are advertised but refused, which has a scenario of its own.
 OLDEST_SERVED = {"Produce": 3}
