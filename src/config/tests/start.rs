@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::config::kind::Kind;
 use crate::config::table::{self, BROKER_KEYS, foreign};
+use crate::config::{Assignor, GroupConfig, Migration};
 use crate::types::NodeId;
 
 #[track_caller]
@@ -91,6 +92,7 @@ fn each_setting_reaches_its_own_field() {
     ]);
     let expected = NodeConfig {
         node_id: NodeId(7),
+        groups: config.groups.clone(),
         rack: Some("r1".into()),
         listeners: vec![listener("PLAINTEXT", ("", 0), ("", 0))],
         log_dirs: vec!["/a".into(), "/b".into()],
@@ -263,7 +265,7 @@ fn each_unused_key_gets_one_warning() {
     check_warns(&["ringroad.core=1", "ringroad.core=2"], "the nearest name is ringroad.cores");
     check_warns(&["retention.ms=1"], "its default is log.retention.ms");
     check_warns(&["num.io.threads=8"], "num.io.threads: has no effect");
-    check_warns(&["offsets.topic.replication.factor=1"], "no consumer or share groups");
+    check_warns(&["group.share.max.size=9"], "no share or streams groups");
     check_warns(&["log.preallocate=true"], "preallocates nothing");
     check_warns(&["a\nb=1"], r"a\nb: unknown");
 }
@@ -296,12 +298,71 @@ fn both_ends_of_every_range_fit_their_fields() {
     for key in BROKER_KEYS.iter() {
         let (Kind::Int(range) | Kind::Long(range)) = key.kind else { continue };
         for number in [range.min, range.max].into_iter().chain(range.special) {
-            start(&[&format!("{}={number}", key.name)]).topic_config(Layers::EMPTY);
+            // Of two settings that must be in order, the other gets out of the way.
+            let other = match key.name {
+                "group.min.session.timeout.ms" => "group.max.session.timeout.ms=2147483647",
+                "group.max.session.timeout.ms" => "group.min.session.timeout.ms=0",
+                "group.consumer.session.timeout.ms" => "group.consumer.heartbeat.interval.ms=1",
+                _ => "group.consumer.session.timeout.ms=2147483647",
+            };
+            start(&[other, &format!("{}={number}", key.name)]).topic_config(Layers::EMPTY);
         }
         for number in [i128::from(range.min) - 1, i128::from(range.max) + 1] {
             check_refused(&[&format!("{}={number}", key.name)], key.name);
         }
     }
+}
+
+#[test]
+fn each_group_setting_reaches_its_own_field() {
+    let config = start(&[
+        "group.min.session.timeout.ms=1",
+        "group.max.session.timeout.ms=2",
+        "group.initial.rebalance.delay.ms=3",
+        "group.max.size=4",
+        "group.consumer.heartbeat.interval.ms=5",
+        "group.consumer.session.timeout.ms=6",
+        "group.consumer.max.size=7",
+        "group.consumer.assignment.interval.ms=8",
+        "group.consumer.assignors=org.apache.kafka.coordinator.group.assignor.RangeAssignor, uniform",
+        "group.consumer.migration.policy=UPGRADE",
+        "offset.metadata.max.bytes=9",
+        "offsets.retention.minutes=10",
+        "offsets.retention.check.interval.ms=11",
+        "offsets.commit.timeout.ms=12",
+        "offsets.topic.num.partitions=13",
+        "offsets.topic.replication.factor=14",
+        "offsets.topic.segment.bytes=15000000",
+    ]);
+    let millis = Duration::from_millis;
+    let expected = GroupConfig {
+        classic_session_timeouts: millis(1)..=millis(2),
+        initial_rebalance_delay: millis(3),
+        classic_members_max: 4,
+        consumer_heartbeat_interval: millis(5),
+        consumer_session_timeout: millis(6),
+        consumer_members_max: 7,
+        assignment_interval: millis(8),
+        assignors: vec![Assignor::Range, Assignor::Uniform],
+        migration: Migration::Upgrade,
+        metadata_bytes_max: 9,
+        retention: millis(600_000),
+        retention_check_interval: millis(11),
+        commit_timeout: millis(12),
+        topic_partitions: 13,
+        topic_replication_factor: 14,
+        topic_segment_bytes: 15_000_000,
+    };
+    assert_eq!(config.groups, expected);
+}
+
+#[test]
+fn group_settings_that_cannot_work_are_refused() {
+    check_refused(&["group.max.session.timeout.ms=5"], "not be above group.max.session.timeout.ms");
+    check_refused(&["group.consumer.session.timeout.ms=5000"], "be below group.consumer.session");
+    check_refused(&["group.consumer.assignors=com.example.Mine"], "expected uniform, range or");
+    check_refused(&["group.consumer.assignors="], "expected uniform, range or");
+    check_refused(&["group.consumer.migration.policy=sideways"], "expected bidirectional");
 }
 
 proptest! {
