@@ -112,8 +112,8 @@ RULES = [
     Rule(
         "truncation_rolls_back_producer_state",
         "src/shard/follow.rs",
-        "(state.log, state.producers) = (log, producers);",
-        "state.log = log;",
+        "state.producers = producers;",
+        "",
     ),
     Rule(
         "after_the_append_the_only_errors_mean_unknown",

@@ -99,6 +99,7 @@ impl Log {
         self.active_mut().index_max_timestamp();
         self.segments.push_back(Segment::empty(files));
         self.recent.clear();
+        self.savepoints.clear();
         self.keep_open(closed);
     }
 

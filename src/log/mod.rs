@@ -18,6 +18,7 @@ mod index;
 mod read;
 mod recovery;
 mod retention;
+mod rewind;
 mod scan;
 mod segment;
 mod truncate;
@@ -47,6 +48,7 @@ pub use upkeep::Upkeep;
 
 use crate::types::{LeaderEpoch, Offset, Position};
 use compaction::swap::Swap;
+use rewind::Savepoint;
 use segment::Segment;
 
 pub struct Log {
@@ -60,6 +62,8 @@ pub struct Log {
     epochs: Epochs,
     /// The active segment's last batches, so that a fetch at the tail reads no index.
     recent: VecDeque<Placed>,
+    /// In the active segment, oldest first.
+    savepoints: VecDeque<Savepoint>,
     /// The closed segments whose files may be open, least recently read first.
     opened: VecDeque<Offset>,
     /// Segments that have left the log, whose files still exist.

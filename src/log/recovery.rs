@@ -112,6 +112,7 @@ impl Recovery {
             flushed,
             epochs,
             recent: VecDeque::new(),
+            savepoints: VecDeque::new(),
             opened: VecDeque::new(),
             doomed: Vec::new(),
             named: saved.last().map(|(summary, _)| summary.base),

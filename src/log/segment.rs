@@ -62,7 +62,7 @@ pub(super) fn remove(folder: &Path, base: Offset) -> Result<(), LogError> {
 /// A segment's files, each opened when first read. They close with the last plan that uses them.
 #[derive(Debug)]
 pub(super) struct Files {
-    folder: Arc<Path>,
+    pub folder: Arc<Path>,
     pub base: Offset,
     log: OnceLock<Arc<File>>,
     indexes: [OnceLock<Arc<File>>; 2],

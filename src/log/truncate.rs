@@ -61,9 +61,10 @@ fn rewind_checkpoint(folder: &Path, kept: &[Offset], end: Offset) -> Result<(), 
     if checkpoint.segments.last().is_some_and(|(summary, _)| summary.end < end) {
         return Ok(());
     }
-    // With no snapshot at all, recovery starts from the first segment.
+    // With no snapshot at all, recovery starts from the first segment. So it does if an earlier
+    // truncation has left the checkpoint with none, and then no later snapshot fits.
     let mut resume = (Offset(0), Vec::new());
-    for &base in kept.iter().rev() {
+    for &base in kept.iter().rev().filter(|_| !checkpoint.segments.is_empty()) {
         if let Some(snapshot) = checkpoint::load_snapshot(folder, base)? {
             resume = (base, snapshot);
             break;

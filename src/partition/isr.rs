@@ -98,6 +98,10 @@ impl Isr {
         self.members.len() < self.min_size
     }
 
+    pub fn has_followers(&self) -> bool {
+        !self.followers.is_empty()
+    }
+
     pub fn fetched(
         &mut self,
         fetch: FollowerFetch,

@@ -171,6 +171,10 @@ impl Leadership {
         self.isr.propose((required, self.own_end), image, lag_max, now)
     }
 
+    pub(super) fn has_followers(&self) -> bool {
+        self.isr.has_followers()
+    }
+
     pub(super) fn is_waiting(&self) -> bool {
         self.high_watermark < self.own_end || self.isr.proposal().is_some()
     }

@@ -78,6 +78,11 @@ impl Role {
         self.leadership.as_mut().ok_or(ResponseError::NotLeaderOrFollower)
     }
 
+    /// False where no other replica exists whose log this one might have to match.
+    pub fn may_be_cut(&self) -> bool {
+        self.leadership.as_ref().is_none_or(Leadership::has_followers)
+    }
+
     pub fn resign(&mut self) {
         self.high_watermark = self.high_watermark();
         (self.duty, self.leadership, self.reported) = (Duty::Idle, None, None);

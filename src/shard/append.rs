@@ -27,6 +27,8 @@ use crate::types::{Offset, Timestamp, TimestampType};
 const WRITE_BATCHES_MAX: usize = 512;
 /// Long enough for the batches behind a failed one to be refused too, and so stay in order.
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
+/// About how much a follower reads again when it cuts its log after a failover.
+const SAVEPOINT_SPACING_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
@@ -311,6 +313,9 @@ impl State {
                 Some(roll) => return Some(Step::Roll(roll)),
                 None => self.roll_wanted = false,
             }
+        }
+        if self.role.may_be_cut() {
+            self.log.save_point(SAVEPOINT_SPACING_BYTES, || self.producers.snapshot());
         }
         (count > 0).then(|| Step::Write(self.queue.drain(..count).collect()))
     }

@@ -143,38 +143,57 @@ impl Replica {
         self.advance(state);
     }
 
-    /// The writer's step. The log is opened anew, so the epochs and the producers roll back by the
-    /// same code that recovers them. After an error the log in memory is not the one on disk.
+    /// The writer's step. After an error the log in memory is not the one on disk.
     pub(super) async fn correct(&self, correction: Correction) -> Result<(), LogError> {
         self.state.borrow_mut().is_correcting = true;
         self.state.borrow().cleaning.stop();
         while self.state.borrow().keeper_runs || self.state.borrow().cleaning.runs() {
             self.task_ended.notified().await;
         }
-        let (folder, start, end, interval) = {
-            let State { log, config, .. } = &*self.state.borrow();
-            (log.folder().clone(), log.start(), log.end(), config.index_interval_bytes)
+        let old_end = self.state.borrow().log.end();
+        let producers = match self.rewind(correction).await? {
+            Some(producers) => producers,
+            None => self.reopen(correction).await?,
         };
-        let (log, producers) = blocking::run(Lane::Foreground, move || {
+        let state = &mut *self.state.borrow_mut();
+        state.producers = producers;
+        (state.is_correcting, state.roll_wanted) = (false, false);
+        state.corrections += 1;
+        state.role.log_corrected(extent(&state.log));
+        let (folder, end) = (state.log.folder(), state.log.end());
+        tracing::info!("{folder:?} ended at {old_end}; to match its leader's it ends at {end}");
+        Ok(())
+    }
+
+    /// The quick way, for a cut near the end. `None` if it does not serve.
+    async fn rewind(&self, correction: Correction) -> Result<Option<Producers>, LogError> {
+        let Correction::Truncate(end) = correction else { return Ok(None) };
+        let Some(rewind) = self.state.borrow().log.plan_rewind(end) else { return Ok(None) };
+        let interval = self.state.borrow().config.index_interval_bytes;
+        let rewound = blocking::run(Lane::Foreground, move || rewind.run(interval, now())).await?;
+        Ok(rewound.map(|(rewound, producers)| {
+            self.state.borrow_mut().log.finish_rewind(rewound);
+            producers
+        }))
+    }
+
+    /// Opens the log anew, so that all rolls back by the same code that recovers it.
+    async fn reopen(&self, correction: Correction) -> Result<Producers, LogError> {
+        let (folder, start, interval) = {
+            let State { log, config, .. } = &*self.state.borrow();
+            (log.folder().clone(), log.start(), config.index_interval_bytes)
+        };
+        let (mut log, producers) = blocking::run(Lane::Foreground, move || {
             match correction {
                 Correction::Truncate(to) => log::truncate(&folder, to).map(drop)?,
                 Correction::Restart(at) => log::restart(&folder, at)?,
             }
-            let (mut log, producers) = Log::open::<Producers>(&folder, interval, now())?;
-            log.advance_start(start.min(log.end()));
-            tracing::info!(
-                "{folder:?} ended at {end}; to match its leader's it ends at {}",
-                log.end()
-            );
-            Ok::<_, LogError>((log, producers))
+            Log::open(&folder, interval, now())
         })
         .await?;
-        let state = &mut *self.state.borrow_mut();
-        (state.log, state.producers) = (log, producers);
-        (state.is_correcting, state.roll_wanted) = (false, false);
-        state.corrections += 1;
-        state.role.log_corrected(extent(&state.log));
-        Ok(())
+        log.advance_start(start.min(log.end()));
+        self.state.borrow_mut().log = log;
+        Ok(producers)
     }
 }
 

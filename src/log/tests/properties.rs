@@ -15,6 +15,8 @@ enum Step {
     CheckpointDuringAppend,
     DeleteBefore(Index),
     Truncate(Index),
+    /// From this many records before the end, without closing the log.
+    Rewind(i64),
     Kill,
     /// Keeps only a prefix of the bytes that were not flushed.
     PowerLoss(Index),
@@ -30,6 +32,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         1 => Just(Step::CheckpointDuringAppend),
         1 => any::<Index>().prop_map(Step::DeleteBefore),
         1 => any::<Index>().prop_map(Step::Truncate),
+        2 => (1..6i64).prop_map(Step::Rewind),
         1 => Just(Step::Kill),
         2 => any::<Index>().prop_map(Step::PowerLoss),
     ]
@@ -42,7 +45,12 @@ impl Rig {
 
     fn take(&mut self, step: &Step) {
         match step {
-            Step::Append(times, size) => self.append(times, &vec![7; *size]),
+            Step::Append(times, size) => {
+                self.log.note_committed(self.log.end() + -8);
+                self.log.save_point(200, || self.seen.snapshot());
+                self.append(times, &vec![7; *size]);
+            }
+            Step::Rewind(records) => _ = self.rewind(self.log.end() + -records),
             Step::NewEpoch => self.epoch.0 += 1,
             Step::Roll => self.roll(),
             Step::Upkeep => self.upkeep(),
@@ -76,6 +84,17 @@ impl Rig {
         }
     }
 
+    /// Whether the quick way served.
+    fn rewind(&mut self, end: Offset) -> bool {
+        let run = |plan: rewind::Rewind| plan.run(self.index_interval_bytes, NOW).unwrap();
+        let Some((rewound, seen)) = self.log.plan_rewind(end).and_then(run) else { return false };
+        self.log.finish_rewind(rewound);
+        self.seen = seen;
+        self.keep_in_model(end);
+        assert_eq!(self.log.tail().1, Position(0), "a cut file must not be written again");
+        true
+    }
+
     fn reopen_with_start(&mut self, start: Offset) {
         self.reopen().unwrap();
         assert_eq!(self.log.start(), start);
@@ -99,7 +118,7 @@ impl Rig {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::cases(150))]
+    #![proptest_config(crate::seeded::cases(400))]
 
     #[test]
     fn the_log_matches_its_model_through_any_history(
@@ -141,4 +160,27 @@ fn a_crash_at_any_byte_keeps_exactly_the_whole_batches() {
         rig.reopen().unwrap();
         rig.check();
     }
+}
+
+#[test]
+fn a_cut_near_the_end_reads_only_from_a_savepoint_and_flushes_nothing() {
+    let mut rig = Rig::new(1 << 20, 100);
+    for time in 0..100 {
+        rig.take(&Step::Append(vec![time], 50));
+        rig.take(&Step::Upkeep);
+    }
+    let segment = &rig.files("log")[0];
+    let flip = || edit(segment, |bytes| bytes[70] ^= 1);
+    flip();
+    assert!(rig.rewind(Offset(95)));
+    flip();
+    assert_eq!(rig.log.flushed(), Offset(0));
+    rig.check();
+    rig.reopen().unwrap();
+    rig.check();
+
+    rig.append(&[7], b"saved");
+    rig.append(&[8], b"saved too");
+    rig.checkpoint();
+    assert!(!rig.rewind(Offset(96)));
 }
