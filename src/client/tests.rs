@@ -213,3 +213,63 @@ async fn backoff_gives_up_on_final_errors_and_when_patience_ends() {
     let mut impatient = Backoff::new(Duration::ZERO);
     assert!(impatient.pause_after(ResponseError::NotLeaderOrFollower.into()).await.is_err());
 }
+
+#[test]
+fn assignors_divide_partitions_as_javas_do() {
+    let topics = |names: &str| names.split(' ').map(|name| name.parse().unwrap()).collect();
+    let members = [topics("a"), topics("a b"), topics("a b gone")];
+    let counts = [("a", 4), ("b", 3), ("unread", 1)].map(|(it, n)| (it.parse().unwrap(), n)).into();
+    for (assignor, expected) in [
+        (Assignor::Range, ["a-0 a-1", "a-2 b-0 b-1", "a-3 b-2"]),
+        (Assignor::RoundRobin, ["a-0 a-3", "a-1 b-0 b-2", "a-2 b-1"]),
+    ] {
+        let shares = assignor.assign(&members, &counts).into_iter();
+        let shown =
+            shares.map(|it| it.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "));
+        assert_eq!(shown.collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_delivery_hides_markers_aborted_records_and_those_before_its_bookmark() {
+    use crate::record::{Batch, BatchBuilder, BatchHeader, HEADER_BYTES, ProducerStamp};
+    use crate::types::{self, Codec, Offset, Timestamp};
+    const TRANSACTIONAL: u16 = 0x10;
+    const MARKER: u16 = 0x30;
+
+    let log: [(i64, u16, &[&[u8]]); 7] = [
+        (-1, 0, &[b"before", b"plain"]),
+        (7, TRANSACTIONAL, &[b"aborted"]),
+        (8, TRANSACTIONAL, &[b"other"]),
+        (7, MARKER, &[&[0, 0, 0, 0]]),
+        (7, TRANSACTIONAL, &[b"committed"]),
+        (7, MARKER, &[&[0, 0, 0, 1]]),
+        (8, MARKER, &[&[0, 0, 0, 1]]),
+    ];
+    let (mut records, mut next) = (Vec::new(), Offset(0));
+    for (producer, attributes, keys) in log {
+        let mut builder = BatchBuilder::new();
+        keys.iter().for_each(|key| builder.push(Timestamp(0), Some(key), None, &[]));
+        let stamp = ProducerStamp { id: types::ProducerId(producer), epoch: 0, base_sequence: 0 };
+        let bytes = builder.finish(Codec::None.into(), Some(stamp));
+        let header = BatchHeader::parse(bytes.first_chunk().unwrap()).unwrap();
+        let header = BatchHeader { base_offset: next, attributes, ..header };
+        let mut batch = Batch { header, body: bytes.slice(HEADER_BYTES..) };
+        batch.reseal();
+        records.extend(batch.to_bytes());
+        next = header.next_offset();
+    }
+    let abort = fetch_response::AbortedTransaction::default().with_producer_id(ProducerId(7));
+    let data = fetch_response::PartitionData::default()
+        .with_records(Some(records.into()))
+        .with_aborted_transactions(Some(vec![abort.with_first_offset(2)]));
+    let partition = TopicPartition::new(&"t".parse().unwrap(), 0);
+    let mut delivery = fetch::Delivery { partition, bookmark: Offset(1).into(), data };
+    let mut seen = Vec::new();
+    let read = delivery.read(&mut Vec::new(), |_, record| {
+        seen.push(record.key.unwrap().escape_ascii().to_string());
+        std::ops::ControlFlow::<()>::Continue(())
+    });
+    assert!(read.unwrap().is_continue());
+    assert_eq!((seen.join(" "), delivery.bookmark.offset), ("plain other committed".into(), next));
+}

@@ -6,7 +6,9 @@ use std::process::{Child, Stdio};
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use kafka_protocol::messages::{DeleteRecordsRequest, MetadataRequest};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, GroupId, ListGroupsRequest, MetadataRequest, OffsetFetchRequest,
+};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -124,6 +126,35 @@ fn consume_mode_fills_a_new_topic_and_refuses_an_empty_or_missing_one() {
         assert!(run.status == 1 && run.stderr.contains(complaint), "{}", run.stderr);
     }
     assert_eq!(topic_count(&node), 1);
+}
+
+#[test]
+fn each_group_reads_each_record_once_and_is_removed_afterwards() {
+    let node = Node::start(&["group.initial.rebalance.delay.ms=200"]);
+    let flags = "--mode end-to-end --groups 3 --connections 5 --max-bytes 200KiB";
+    let report = report_of(&node, flags);
+    let written = report["produce"]["records"].as_u64().unwrap();
+    assert_eq!(report["consume"]["records"], 3 * written);
+    assert_eq!([&report["group"]["groups"], &report["group"]["members"]], [3, 5]);
+    assert!(node.client().call(5, &ListGroupsRequest::default()).groups.is_empty());
+}
+
+#[test]
+fn a_group_commits_and_one_that_exists_is_left_alone() {
+    let node = Node::start(&["group.initial.rebalance.delay.ms=0"]);
+    node.client().create_topic("t", 1, &[]);
+    node.client().produce("t", 0, batch(&["x"]));
+    let flags = "--json --mode consume --topic t --group g --connections 1 --rate 50 --duration 5m";
+    let bench = Bench::start(&node.address, flags);
+    let offsets =
+        OffsetFetchRequest::default().with_group_id(GroupId("g".into())).with_topics(None);
+    wait_until("it commits", || !node.client().call(7, &offsets).topics.is_empty());
+    let second = Bench::start(&node.address, flags).finish();
+    assert!(second.status == 1 && second.stderr.contains("already exists"), "{}", second.stderr);
+    kill_process(Pid::from_child(bench.0.as_ref().unwrap()), Signal::INT).unwrap();
+    let report = bench.finish().report(130);
+    assert!(report["consume"]["records"] != 0 && report["group"]["commits"] != 0, "{report}");
+    assert_eq!(report["group"]["rejoins"], 0);
 }
 
 const VERIFIED: &str = "--verify --rate 2000 --record-size 100 --duration 4s";

@@ -5,6 +5,7 @@ mod harness;
 mod bad_input;
 mod bench;
 mod cluster;
+mod commands;
 mod compaction;
 mod configs;
 mod cores;

@@ -71,6 +71,11 @@ def java_command(
     return ["java", *jvm_flags, logging, "-cp", classpath, main_class]
 
 
+def ringroad_binary() -> Path:
+    debug_build = HERE.parent.parent / "target" / "debug" / "ringroad"
+    return Path(os.environ.get("RINGROAD") or debug_build)
+
+
 def free_ports(count: int) -> list[int]:
     """Distinct loopback ports that nothing listens on just now."""
     probes = [socket.create_server((HOST, 0)) for _ in range(count)]
@@ -230,8 +235,7 @@ class Ringroad(Broker):
         prefix: Sequence[str] = (),
         scratch_parent: Path | None = None,
     ) -> None:
-        debug_build = HERE.parent.parent / "target" / "debug" / "ringroad"
-        self.binary = Path(binary or os.environ.get("RINGROAD") or debug_build).resolve()
+        self.binary = Path(binary or ringroad_binary()).resolve()
         super().__init__(properties=properties, prefix=prefix, scratch_parent=scratch_parent)
 
     def _prepare(self) -> list[str]:

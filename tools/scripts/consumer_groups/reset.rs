@@ -12,7 +12,7 @@ use ringroad::types::{Offset, Timestamp, TopicName};
 use super::plan_file::{self, Plan};
 use super::table::Width::{Fit, Fixed};
 use super::table::{Table, tame};
-use super::{Admin, Offsets, answered, as_exception, say, say_error, say_failure};
+use super::{Admin, Offsets, answered, as_exception, say, say_error, say_failure, wording};
 
 type Partitions = BTreeSet<TopicPartition>;
 
@@ -35,7 +35,8 @@ impl Admin<'_> {
         }
         let (named, unknown_topics) = self.named_partitions().await?;
         if let Some(topic) = unknown_topics.first() {
-            return self.complain(&format!("topic {topic}, which does not exist"), say_failure);
+            tracing::warn!("topic {topic} does not exist");
+            return self.complain(&wording(ResponseError::UnknownTopicOrPartition).1, say_failure);
         }
 
         let groups = self.inactive_groups().await?;
