@@ -2,6 +2,7 @@
 
 mod bench;
 mod dump_log;
+mod local_cluster;
 mod repair_log;
 mod scripts;
 mod serve;
@@ -16,7 +17,7 @@ use scripts::Script;
 #[derive(Parser)]
 #[command(name = "ringroad", version)]
 enum Command {
-    /// Run a broker
+    /// Run a node, or a local cluster to try
     Serve(serve::Args),
     #[command(flatten)]
     Script(Script),
