@@ -24,7 +24,7 @@ fn add(node: &Node, numbers: std::ops::Range<usize>) {
 #[test]
 fn one_partition_is_read_from_any_offset() {
     let node = node_with(1, 10);
-    let read = |flags| run(&node, &format!("console-consumer --topic t --partition {flags}"));
+    let read = |flags: &str| run(&node, &format!("console-consumer --topic t --partition {flags}"));
     let finished = read("0 --offset 3 --max-messages 2 --property print.offset=true");
     assert_eq!(finished.stderr, "Processed a total of 2 messages\n");
     assert_eq!(finished.output(), "Offset:3\t3\nOffset:4\t4\n");

@@ -92,16 +92,19 @@ impl Printer {
         let (mut page, mut scratch) = (Page::default(), Vec::new());
         for mut delivery in deliveries {
             let partition = delivery.partition.clone();
+            let mut written = Ok(());
             let read = delivery.read(&mut scratch, |batch, record| {
-                let mut step = || {
-                    if page.bytes.len() >= WRITE_BYTES {
-                        let here = Bookmark { offset: record.offset, epoch: batch.leader_epoch };
-                        self.write(&mut out, &mut page, &partition, here)?;
-                    }
-                    self.add(&mut page, &partition, batch, record)
-                };
-                step().map_or_else(ControlFlow::Break, ControlFlow::Continue)
+                if page.bytes.len() >= WRITE_BYTES {
+                    let here = Bookmark { offset: record.offset, epoch: batch.leader_epoch };
+                    written = self.write(&mut out, &mut page, &partition, here);
+                }
+                match written {
+                    Ok(()) => self.add(&mut page, &partition, batch, record),
+                    Err(_) => Err(Halt::Done),
+                }
+                .map_or_else(ControlFlow::Break, ControlFlow::Continue)
             });
+            written?;
             self.write(&mut out, &mut page, &partition, delivery.bookmark)?;
             if let ControlFlow::Break(halt) = read.map_err(anyhow::Error::from)? {
                 return Err(halt);
@@ -133,7 +136,7 @@ impl Printer {
         Ok(())
     }
 
-    /// `reached` is just past the page's records. After a failure the page stays as it is.
+    /// `reached` is just past the page's records.
     fn write(
         &self,
         out: &mut File,

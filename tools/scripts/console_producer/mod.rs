@@ -43,6 +43,9 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Err(Stop::BadInput(error)) => pump.flush(&mut signals).await.and(Err(error)),
         Ok(status) => pump.flush(&mut signals).await.map(|last| last.unwrap_or(status)),
     };
+    if outcome.as_ref().is_ok_and(|&status| status != ExitCode::SUCCESS) {
+        eprintln!("Stopped by a signal. Lines written: {}", pump.taken);
+    }
     outcome.map_err(|error| match pump.producer.acknowledged() {
         all if all == pump.taken => anyhow!("{error:#}. Lines written before it: {all}"),
         some => anyhow!("{error:#}. Of {} lines read, {some} were acknowledged", pump.taken),
