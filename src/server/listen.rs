@@ -147,6 +147,7 @@ impl Acceptor {
                 cluster,
                 cluster_id,
                 listener,
+                peer,
                 shard: shard.clone(),
                 sessions,
                 latest_request: Default::default(),
