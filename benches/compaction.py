@@ -19,10 +19,11 @@ import summary
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "interop"))
 from brokers import BrokerError, Ringroad
+from waiting import wait_until
 
 ROOT = Path(__file__).resolve().parent.parent
-TABLE = "--topic table --partitions 1 --keep-topic --keys 2000000 --record-size 100"
-FILL_BYTES = 512 << 20
+TABLE = "--topic table --partitions 1 --keep-topic --record-size 100"
+FILL_BYTES_PER_KEY = 256
 # Each roll makes the log due, and a pass over the table takes longer than the next roll does.
 TOPIC_SETTINGS = (
     "cleanup.policy=compact",
@@ -41,23 +42,27 @@ FIGURES = {
 }
 
 
-def load(broker: Ringroad, flags: str) -> Any:
+def load(broker: Ringroad, flags: str, options: argparse.Namespace) -> Any:
     command = [str(broker.binary), "bench", "--bootstrap-server", broker.address, "--json"]
-    command += f"{TABLE} {flags}".split()
+    command += f"{TABLE} --keys {options.keys} --compression {options.compression} {flags}".split()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0 or json.loads(done.stdout)["retries"]:
         raise BrokerError(f"the load failed: {done.stderr}{broker.log_tail()}")
     return json.loads(done.stdout)["produce"]
 
 
-def measure(broker: Ringroad, side: str, options: argparse.Namespace) -> dict[str, float]:
+def restart(broker: Ringroad, side: str) -> None:
     broker.stop()
     os.sync()
     broker.properties["log.cleaner.enable"] = SIDES[side]
     broker.start()
-    flags = f"--rate {options.rate} --compression {options.compression} --warm-up 1s"
+
+
+def measure(broker: Ringroad, side: str, options: argparse.Namespace) -> dict[str, float]:
+    restart(broker, side)
+    flags = f"--rate {options.rate} --warm-up 1s --duration {options.seconds * 1000:.0f}ms"
     with gauges.CpuLog(broker.pid) as cpu:
-        flow = load(broker, f"{flags} --duration {options.seconds * 1000:.0f}ms")
+        flow = load(broker, flags, options)
     opened = flow["started_unix_us"] / 1e6
     cpu_s, _ = cpu.between(opened, opened + flow["seconds"])
     passes = broker.stderr_path.read_text().count(PASS_DONE)
@@ -68,13 +73,18 @@ def run(options: argparse.Namespace, broker_core: int) -> dict[str, list[dict[st
     samples: dict[str, list[dict[str, float]]] = {side: [] for side in SIDES}
     with Ringroad(
         binary=options.ringroad,
-        properties={"log.cleaner.backoff.ms": "1"},
+        properties={"log.cleaner.backoff.ms": "1", "log.cleaner.enable": "false"},
         prefix=["taskset", "-c", str(broker_core)],
         scratch_parent=options.scratch,
     ) as broker:
         settings = " ".join(f"--topic-config {setting}" for setting in TOPIC_SETTINGS)
-        fill = f"--compression {options.compression} --max-bytes {FILL_BYTES} --duration 10s"
-        load(broker, f"{settings} {fill}")
+        fill = f"--max-bytes {options.keys * FILL_BYTES_PER_KEY} --duration 10s"
+        load(broker, f"{settings} {fill}", options)
+        restart(broker, "with")
+        # Rolls the last segment of the fill.
+        load(broker, "--rate 1000 --warm-up 0s --duration 1s", options)
+        wait_until(lambda: PASS_DONE in broker.stderr_path.read_text(), "the table is compacted")
+        print(broker.log_tail(), end="", file=sys.stderr)
         for number in range(options.rounds):
             for side in sorted(SIDES, reverse=number % 2 == 1):
                 figures = measure(broker, side, options)
@@ -82,7 +92,7 @@ def run(options: argparse.Namespace, broker_core: int) -> dict[str, list[dict[st
                 shown = (f"{name} {summary.number(figures[name])}" for name in [*FIGURES, "passes"])
                 print(f"{side}: {', '.join(shown)}", file=sys.stderr)
     if not sum(figures["passes"] for figures in samples["with"]):
-        raise BrokerError("no compaction came to its end: raise --seconds")
+        raise BrokerError("no compaction came to its end: raise --seconds, or lower --keys")
     return samples
 
 
@@ -105,13 +115,15 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=7, help="measurements of each side (default: 7)")
     add("--seconds", type=float, default=4, help="the length of each (default: 4)")
     add("--rate", type=int, default=10_000, help="records a second (default: 10000)")
+    add("--keys", type=int, default=1_000_000, help="the size of the table (default: 1000000)")
     add("--compression", default="none", help="the codec of the records (default: none)")
     add("--warm-gib", type=int, default=2, help="memory to keep warm; 0 for none (default: 2)")
     add("--ringroad", type=Path, help="a built binary, which is the load too (default: build)")
     add("--scratch", type=Path, default=ROOT / "target", help="where data goes (default: target)")
     options = parser.parse_args()
-    if options.rounds < 1 or options.seconds < 0.1 or options.rate < 1 or options.warm_gib < 0:
-        parser.error("--rounds and --rate must be at least 1, --seconds 0.1 and --warm-gib 0")
+    counts = (options.rounds, options.rate, options.keys)
+    if min(counts) < 1 or options.seconds < 0.1 or options.warm_gib < 0:
+        parser.error("--rounds, --rate and --keys must be at least 1, --seconds 0.1 and --warm-gib 0")
     if len(os.sched_getaffinity(0)) < 2:
         parser.error("two cores are needed: one for the broker and one for the load")
     return options
