@@ -75,7 +75,7 @@ pub(super) async fn among_peers(
     let mut own = None;
     if let Some((mut seat, _, advertised)) = post {
         seat.enrol(id, founders).await?;
-        seat.write_kafka_properties().await;
+        seat.write_kafka_properties(id).await;
         let quorum = Arc::new(Quorum::start(seat, Company::Peers(hello)).await?);
         own = Some(OwnSeat { quorum, advertised });
     }

@@ -83,9 +83,10 @@ impl Seat {
     }
 
     /// Kafka's `add-controller` tool reads the directory id from this file. The node never does.
-    pub async fn write_kafka_properties(&self) {
+    pub async fn write_kafka_properties(&self, cluster: ClusterId) {
         let (dir, VoterId { node, store }) = (self.dir.clone(), self.voter());
-        let text = format!("version=1\nnode.id={node}\ndirectory.id={store}\n");
+        let text =
+            format!("version=1\ncluster.id={cluster}\nnode.id={node}\ndirectory.id={store}\n");
         let _ = blocking(move || Ok(std::fs::write(dir.join("meta.properties"), text)?)).await;
     }
 

@@ -30,7 +30,7 @@ DIFFERENCES = [
     ),
     Difference(
         ["api_versions", "versions_not_served"],
-        r".*/apiKeys/(2|18|22|35)/maxVersion: .*",
+        r".*/apiKeys/(2|18|22|35|80)/maxVersion: .*",
         "Versions end where Kafka 4.1's schemas do.",
     ),
     Difference(
