@@ -4,18 +4,20 @@ import re
 import subprocess
 import time
 from functools import cache
+from pathlib import Path
 
 import kafka
 import pytest
 
 from brokers import Ringroad
-from clients.drivers import TIMEOUT_S
+from clients.drivers import TIMEOUT_S, Program
 from clients.test_segments import dump
 from clients.topics import create_topic, partition_folder
 from replies.batches import CODECS
 from waiting import wait_until
 
 IMPORTED_MS = time.time() * 1000
+PROPERTIES = {"log.cleaner.backoff.ms": "20", "group.initial.rebalance.delay.ms": "0"}
 SETTINGS = {
     "cleanup.policy": "compact",
     # About one batch.
@@ -42,11 +44,11 @@ def write(broker, topic, batches, **settings):
     return "".join(batches)
 
 
-def compacted(broker, name, settings, ending):
+def compacted(broker, name, settings, ending, codecs=CODECS):
     """Returns the offsets that are left, and the end."""
     topic = create_topic(broker, name, SETTINGS | settings)
     keys = ""
-    for codec, key in zip(CODECS, "abcde", strict=True):
+    for codec, key in zip(codecs, "abcde", strict=False):
         batches = ["xy", f"x{key}{chr(ord(key) + 5)}y", "yx"]
         codec = None if codec == "none" else codec
         keys += write(broker, topic, batches, compression_type=codec, enable_idempotence=False)
@@ -70,7 +72,7 @@ def kcat(broker, topic, offset):
 
 @pytest.fixture(scope="module")
 def broker(subject_kind):
-    with subject_kind(properties={"log.cleaner.backoff.ms": "20"}) as started:
+    with subject_kind(properties=PROPERTIES) as started:
         yield started
 
 
@@ -108,6 +110,13 @@ def expected(left, end):
 def test_library(broker, driver, log, client, topic):
     left, end = log(topic)
     assert driver(client).sweep(broker.address, topic, end) == expected(left, end)
+
+
+def test_kafkajs(broker):
+    # It has no other codec built in.
+    left, end = compacted(broker, "kafkajs", {}, ["z"], ("none", "gzip"))
+    program = Program(["node", str(Path(__file__).parent / "node" / "sweep.js")])
+    assert program.sweep(broker.address, "kafkajs", end) == expected(left, end)
 
 
 def test_kcat(broker, log):
