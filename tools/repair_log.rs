@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
 use ringroad::io::file::sync_path;
-use ringroad::{cluster, log, server};
+use ringroad::{log, server};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         copied.with_context(|| format!("cannot copy {file:?} to {copy:?}; nothing was cut"))?;
     }
     // Or the node would tell its cluster that it has lost nothing.
-    cluster::void_evidence(data_folder)
+    server::void_evidence(data_folder)
         .with_context(|| format!("cannot write in {data_folder:?}"))?;
     let end = log::truncate(&folder, damage.offset).map_err(|error| anyhow!("{error}"))?;
     println!("The log now ends before offset {end}. The segments as they were are in {kept:?}.");

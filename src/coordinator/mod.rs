@@ -35,7 +35,6 @@ use uuid::Uuid;
 pub use admin::Listing;
 pub use groups::Groups;
 pub use machine::{Machine, Now, Output, Release, Reply, Tick, TopicChanges, Unreadable};
-pub use offsets::PartitionResults;
 
 use crate::config::NodeConfig;
 use crate::metadata::Image;

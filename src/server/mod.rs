@@ -17,6 +17,7 @@ use futures_util::future::{join, join_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+pub use crate::cluster::void_evidence;
 pub use error::ServeError;
 pub use folders::lock as lock_data_folder;
 

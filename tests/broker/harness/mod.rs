@@ -1,7 +1,5 @@
 //! Starts real nodes and speaks to them.
 
-#![allow(dead_code, unused_imports)]
-
 mod client;
 mod cluster;
 mod node;
