@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::Consumer;
 use crate::config::Assignor;
@@ -22,10 +22,10 @@ const PATTERN_MEMORY_BYTES_MAX: usize = 4 << 20;
 /// A pattern must match the whole of a topic's name.
 pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     let build = |text: &str| {
-        RegexBuilder::new(text)
-            .size_limit(PATTERN_MEMORY_BYTES_MAX)
-            .dfa_size_limit(PATTERN_MEMORY_BYTES_MAX)
-            .build()
+        let mut builder = RegexBuilder::new(text);
+        builder.size_limit(PATTERN_MEMORY_BYTES_MAX).dfa_size_limit(PATTERN_MEMORY_BYTES_MAX);
+        // Names are ASCII, and as in RE2 so is `\w`, which is then far smaller. `\pL` needs more.
+        builder.unicode(false).build().or_else(|_| builder.unicode(true).build())
     };
     // By itself first, or `a)(b` would pass once it is wrapped.
     build(pattern)?;
@@ -67,7 +67,8 @@ impl Consumer {
         self.matched_at.insert(pattern.clone(), env.topics_version);
         let Ok(regex) = compile(&pattern) else { return false };
         let names = env.image.topics().map(|topic| topic.name.as_str());
-        let topics: BTreeSet<_> = names.filter(|it| regex.is_match(it)).map(name).collect();
+        let topics: BTreeSet<_> =
+            names.filter(|it| regex.is_match(it.as_bytes())).map(name).collect();
         if self.patterns.get(&pattern).is_some_and(|old| old.topics == topics) {
             return false;
         }

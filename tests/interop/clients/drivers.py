@@ -5,12 +5,14 @@ are programs with this command line:
 
     produce ADDRESS TOPIC CODEC    sends the records on stdin; exits 0 once all are acknowledged
     consume ADDRESS TOPIC COUNT    prints the first COUNT records
+    member ...                     as members.py describes
 
 A record is a line of fields with one space between them: key, value, then each header's name and
 value. All but the names are in base64, or "-" for null.
 """
 
 import subprocess
+import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from typing import Any, Protocol, cast
@@ -18,6 +20,7 @@ from typing import Any, Protocol, cast
 import confluent_kafka
 import kafka
 
+from clients import members
 from clients.sample import Record
 
 # Above the largest file in the sample.
@@ -29,6 +32,8 @@ class Driver(Protocol):
     def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None: ...
 
     def consume(self, address: str, topic: str, count: int) -> list[Record]: ...
+
+    def member_command(self, *arguments: str) -> list[str]: ...
 
 
 class Program:
@@ -53,6 +58,9 @@ class Program:
         output = subprocess.check_output(command, timeout=TIMEOUT_S)
         return [_parse(line) for line in output.splitlines()]
 
+    def member_command(self, *arguments: str) -> list[str]:
+        return [*self._command, "member", *arguments]
+
 
 def _format(record: Record) -> bytes:
     fields = [b"-" if data is None else b64encode(data) for data in (record.key, record.value)]
@@ -69,6 +77,9 @@ def _parse(line: bytes) -> Record:
 
 
 class ConfluentKafka:
+    def member_command(self, *arguments: str) -> list[str]:
+        return [sys.executable, "-P", members.__file__, "confluent-kafka", *arguments]
+
     def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
         errors: list[confluent_kafka.KafkaError | None] = []
         producer = confluent_kafka.Producer(
@@ -100,6 +111,9 @@ class ConfluentKafka:
 
 
 class KafkaPython:
+    def member_command(self, *arguments: str) -> list[str]:
+        return [sys.executable, "-P", members.__file__, "kafka-python", *arguments]
+
     def produce(self, address: str, topic: str, codec: str, records: Iterable[Record]) -> None:
         producer = kafka.KafkaProducer(
             bootstrap_servers=address,

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from brokers import Ringroad
 from clients.drivers import MAX_BATCH_BYTES, TIMEOUT_S
 from clients.sample import WORDS, binary_files, sample
 from clients.topics import check_stored_codec, create_topic
@@ -12,21 +11,14 @@ from replies.batches import CODECS
 
 CASES = [
     *(
-        (client, client, codec)
+        (client, codec)
         for client in ("java", "confluent-kafka", "kafka-python", "franz-go", "sarama")
         for codec in CODECS
     ),
-    # kafkajs has no other codec built in, and consumes only in a group.
-    ("kafkajs", "franz-go", "none"),
-    ("kafkajs", "franz-go", "gzip"),
+    # kafkajs has no other codec built in.
+    ("kafkajs", "none"),
+    ("kafkajs", "gzip"),
 ]
-
-
-def check_codec(broker, topic, client, codec):
-    if codec == "lz4" and client in ("confluent-kafka", "kcat") and isinstance(broker, Ringroad):
-        check_stored_codec(broker, topic, "none")
-        pytest.xfail("librdkafka uses lz4 only with a broker that advertises FindCoordinator")
-    check_stored_codec(broker, topic, codec)
 
 
 def check_same(got, expected):
@@ -35,14 +27,14 @@ def check_same(got, expected):
     assert not wrong, f"{len(wrong)} differ, the first at {wrong[0]}: {got[wrong[0]]!r:.200}"
 
 
-@pytest.mark.parametrize(("writer", "reader", "codec"), CASES)
-def test_library(broker, driver, writer, reader, codec):
-    topic = create_topic(broker, f"{writer}-{codec}")
-    driver(writer).produce(broker.address, topic, codec, sample())
+@pytest.mark.parametrize(("client", "codec"), CASES)
+def test_library(broker, driver, client, codec):
+    topic = create_topic(broker, f"{client}-{codec}")
+    driver(client).produce(broker.address, topic, codec, sample())
     broker.kill()
     broker.start()
-    check_same(driver(reader).consume(broker.address, topic, len(sample())), sample())
-    check_codec(broker, topic, writer, codec)
+    check_same(driver(client).consume(broker.address, topic, len(sample())), sample())
+    check_stored_codec(broker, topic, codec)
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -67,4 +59,4 @@ def test_kcat(broker, codec):
     check_same(files, [file.read_bytes() for file in binary_files()])
     last_two = kcat("-C", "-o", "-2", "-e", "-q", "-f", "%k|%S|%s|%h\n")
     assert last_two == b"key|5|value|from=kcat\nnull value|-1||from=kcat\n"
-    check_codec(broker, topic, "kcat", codec)
+    check_stored_codec(broker, topic, codec)

@@ -30,7 +30,7 @@ DIFFERENCES = [
     ),
     Difference(
         ["api_versions", "versions_not_served"],
-        r".*/apiKeys/(2|18|22|35|80)/maxVersion: .*",
+        r".*/apiKeys/(2|8|9|18|22|35|42|80)/maxVersion: .*",
         "Versions end where Kafka 4.1's schemas do.",
     ),
     Difference(
@@ -90,8 +90,8 @@ DIFFERENCES = [
     ),
     # Limits that Kafka lacks.
     Difference(
-        ["describe_groups", "consumer_describe", "delete_groups"],
-        r"twice/(groups|results)/\w+#2: Kafka present, ours absent",
+        ["describe_groups", "consumer_describe"],
+        r"twice/groups/\w+#2: Kafka present, ours absent",
         "A group is answered once, so that a small request cannot ask for a huge reply.",
     ),
     Difference(

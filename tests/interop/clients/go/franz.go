@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -58,4 +59,38 @@ func (franzClient) consume(address, topic string, count int) ([]record, error) {
 		}
 	}
 	return records, nil
+}
+
+func (franzClient) member(until context.Context, address, topic, group, protocol string) error {
+	options := []kgo.Opt{
+		kgo.SeedBrokers(address),
+		kgo.ConsumeTopics(topic),
+		kgo.ConsumerGroup(group),
+		kgo.HeartbeatInterval(interval),
+		kgo.AutoCommitInterval(interval),
+		// Otherwise the last poll's records are committed only after the next.
+		kgo.GreedyAutoCommit(),
+		// A partition that is added waits for the fetch that is under way.
+		kgo.FetchMaxWait(interval),
+	}
+	if protocol == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	consumer, err := kgo.NewClient(options...)
+	if err != nil {
+		return err
+	}
+	defer consumer.Close()
+	for {
+		fetches := consumer.PollFetches(until)
+		if until.Err() != nil {
+			return nil
+		}
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+		for _, message := range fetches.Records() {
+			fmt.Println(message.Partition, message.Offset)
+		}
+	}
 }

@@ -4,15 +4,22 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 )
 
 const maxBatchBytes = 8 << 20
+
+// Of a member's heartbeats and commits.
+const interval = 100 * time.Millisecond
 
 type header struct {
 	name  string
@@ -27,6 +34,7 @@ type record struct {
 type client interface {
 	produce(address, topic, codec string, records []record) error
 	consume(address, topic string, count int) ([]record, error)
+	member(until context.Context, address, topic, group, protocol string) error
 }
 
 func main() {
@@ -36,11 +44,15 @@ func main() {
 	case "produce":
 		check(chosen.produce(address, topic, os.Args[5], readRecords()))
 	case "consume":
-		count, err := strconv.Atoi(os.Args[5])
-		check(err)
-		records, err := chosen.consume(address, topic, count)
+		records, err := chosen.consume(address, topic, number(os.Args[5]))
 		check(err)
 		writeRecords(records)
+	case "member":
+		until, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+		defer stop()
+		check(chosen.member(until, address, topic, os.Args[5], os.Args[6]))
+	case "crowd":
+		crowd(address, topic, os.Args[5], number(os.Args[6]), number(os.Args[7]), number(os.Args[8]))
 	default:
 		log.Fatalf("unknown verb %q", verb)
 	}
@@ -50,6 +62,12 @@ func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func number(text string) int {
+	value, err := strconv.Atoi(text)
+	check(err)
+	return value
 }
 
 func readRecords() []record {

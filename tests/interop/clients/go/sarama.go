@@ -1,6 +1,11 @@
 package main
 
-import "github.com/IBM/sarama"
+import (
+	"context"
+	"fmt"
+
+	"github.com/IBM/sarama"
+)
 
 type saramaClient struct{}
 
@@ -62,4 +67,35 @@ func (saramaClient) consume(address, topic string, count int) ([]record, error) 
 		}
 	}
 	return records, nil
+}
+
+func (client saramaClient) member(until context.Context, address, topic, group, _ string) error {
+	config := sarama.NewConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Consumer.Offsets.AutoCommit.Interval = interval
+	config.Consumer.Group.Heartbeat.Interval = interval
+	consumer, err := sarama.NewConsumerGroup([]string{address}, group, config)
+	if err != nil {
+		return err
+	}
+	defer consumer.Close()
+	// Each call lasts for one generation.
+	for until.Err() == nil {
+		if err := consumer.Consume(until, []string{topic}, client); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (saramaClient) Setup(sarama.ConsumerGroupSession) error { return nil }
+
+func (saramaClient) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (saramaClient) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for message := range claim.Messages() {
+		fmt.Println(message.Partition, message.Offset)
+		session.MarkMessage(message, "")
+	}
+	return nil
 }

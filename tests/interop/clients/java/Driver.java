@@ -5,10 +5,14 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Base64;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -20,6 +24,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 /** Kafka's Java client, behind the command line that drivers.py describes. */
 public final class Driver {
     private static final int MAX_REQUEST_BYTES = 8 << 20;
+    private static final int INTERVAL_MS = 100;
 
     private Driver() {}
 
@@ -28,6 +33,7 @@ public final class Driver {
         switch (args[0]) {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], args[2], Integer.parseInt(args[3]));
+            case "member" -> member(args[1], args[2], args[3], args[4]);
             default -> throw new IllegalArgumentException(args[0]);
         }
     }
@@ -73,6 +79,39 @@ public final class Driver {
             }
         }
         consumer.close();
+    }
+
+    private static void member(String address, String topic, String group, String protocol) {
+        Map<String, Object> settings = new HashMap<>(Map.of(
+                "bootstrap.servers", address,
+                "group.id", group,
+                "auto.offset.reset", "earliest",
+                "auto.commit.interval.ms", INTERVAL_MS));
+        if (protocol.equals("consumer")) {
+            settings.put("group.protocol", "consumer");
+        } else {
+            settings.put("heartbeat.interval.ms", INTERVAL_MS);
+        }
+        if (protocol.equals("cooperative")) {
+            settings.put("partition.assignment.strategy", List.of(CooperativeStickyAssignor.class));
+        }
+        var stop = new AtomicBoolean();
+        var closed = new Semaphore(0);
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            stop.set(true);
+            closed.acquireUninterruptibly();
+        }));
+        var bytes = new ByteArrayDeserializer();
+        try (var consumer = new KafkaConsumer<>(settings, bytes, bytes)) {
+            consumer.subscribe(List.of(topic));
+            while (!stop.get()) {
+                for (var record : consumer.poll(Duration.ofMillis(INTERVAL_MS))) {
+                    System.out.println(record.partition() + " " + record.offset());
+                }
+            }
+        } finally {
+            closed.release();
+        }
     }
 
     private static byte[] decode(String field) {

@@ -1,5 +1,4 @@
-// kafkajs, behind the command line that drivers.py describes. It only produces, because its
-// consumer works only in a group.
+// kafkajs, behind the command line that drivers.py describes.
 "use strict";
 
 const { readFileSync } = require("node:fs");
@@ -7,6 +6,7 @@ const { CompressionTypes, Kafka, Partitioners, logLevel } = require("kafkajs");
 
 const CODECS = { none: CompressionTypes.None, gzip: CompressionTypes.GZIP };
 const RECORDS_PER_SEND = 1000;
+const INTERVAL_MS = 100;
 
 /** @param {string} field */
 function decode(field) {
@@ -26,13 +26,15 @@ function parse(line) {
   return { key: decode(key), value: decode(value), headers };
 }
 
-async function main() {
-  const [verb, address, topic, codec] = process.argv.slice(2);
-  if (verb !== "produce") {
-    throw new Error(`unknown verb ${verb}`);
-  }
+/** @param {import("kafkajs").KafkaMessage} message */
+function format({ key, value, headers }) {
+  const encode = (data) => data?.toString("base64") ?? "-";
+  const rest = Object.entries(headers).flatMap(([name, data]) => [name, encode(data)]);
+  return [encode(key), encode(value), ...rest].join(" ") + "\n";
+}
+
+async function produce(kafka, topic, codec) {
   const messages = readFileSync(0, "ascii").split("\n").slice(0, -1).map(parse);
-  const kafka = new Kafka({ brokers: [address], logLevel: logLevel.WARN });
   const producer = kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner });
   await producer.connect();
   for (let i = 0; i < messages.length; i += RECORDS_PER_SEND) {
@@ -42,4 +44,39 @@ async function main() {
   await producer.disconnect();
 }
 
-main();
+// Its consumer works only in a group. It leaves only between fetches, so these are short.
+async function subscribe(kafka, topic, groupId) {
+  const timing = { heartbeatInterval: INTERVAL_MS, maxWaitTimeInMs: INTERVAL_MS };
+  const consumer = kafka.consumer({ groupId, ...timing });
+  await consumer.connect();
+  await consumer.subscribe({ topic, fromBeginning: true });
+  return consumer;
+}
+
+async function consume(kafka, topic, count) {
+  const consumer = await subscribe(kafka, topic, `reader-${process.pid}`);
+  let left = Number(count);
+  const eachBatch = async ({ batch }) => {
+    process.stdout.write(batch.messages.map(format).join(""));
+    left -= batch.messages.length;
+    if (left <= 0) {
+      consumer.disconnect();
+    }
+  };
+  await consumer.run({ eachBatch });
+}
+
+async function member(kafka, topic, group) {
+  const consumer = await subscribe(kafka, topic, group);
+  process.once("SIGTERM", () => consumer.disconnect());
+  const eachMessage = async ({ partition, message }) => {
+    process.stdout.write(`${partition} ${message.offset}\n`);
+  };
+  await consumer.run({ eachMessage });
+}
+
+const [verb, address, ...rest] = process.argv.slice(2);
+// It would log to stdout.
+const logCreator = () => (entry) => process.stderr.write(`${JSON.stringify(entry.log)}\n`);
+const kafka = new Kafka({ brokers: [address], logLevel: logLevel.WARN, logCreator });
+({ produce, consume, member })[verb](kafka, ...rest);
