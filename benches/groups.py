@@ -64,7 +64,7 @@ def measure(driver: Path, broker: Broker, load: Workload) -> dict[str, float]:
     with gauges.CpuLog(broker.pid) as cpu:
         began, settled = map(float, subprocess.check_output(command).split())
     cpu_s, jit_s = cpu.between(began, settled)
-    return {"settle_s": settled - began, "cpu_s": cpu_s - jit_s}
+    return {"settle_s": settled - began, "settle_cpu_s": cpu_s - jit_s}
 
 
 def run(options: argparse.Namespace, driver: Path, broker_core: int) -> list[summary.Sample]:

@@ -5,7 +5,11 @@ are programs with this command line:
 
     produce ADDRESS TOPIC CODEC    sends the records on stdin; exits 0 once all are acknowledged
     consume ADDRESS TOPIC COUNT    prints the first COUNT records
+<<<<<<< HEAD
     member ...                     as members.py describes
+=======
+    sweep ADDRESS TOPIC END        from each offset in turn, prints a line of the offsets up to END
+>>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 A record is a line of fields with one space between them: key, value, then each header's name and
 value. All but the names are in base64, or "-" for null.
@@ -26,6 +30,8 @@ from clients.sample import Record
 # Above the largest file in the sample.
 MAX_BATCH_BYTES = 8 << 20
 TIMEOUT_S = 90
+# In every driver's sweep: each seek waits for the fetch that is parked at the log's end.
+SWEEP_WAIT_MS = 5
 
 
 class Driver(Protocol):
@@ -33,7 +39,11 @@ class Driver(Protocol):
 
     def consume(self, address: str, topic: str, count: int) -> list[Record]: ...
 
+<<<<<<< HEAD
     def member_command(self, *arguments: str) -> list[str]: ...
+=======
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]: ...
+>>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 
 class Program:
@@ -58,8 +68,15 @@ class Program:
         output = subprocess.check_output(command, timeout=TIMEOUT_S)
         return [_parse(line) for line in output.splitlines()]
 
+<<<<<<< HEAD
     def member_command(self, *arguments: str) -> list[str]:
         return [*self._command, "member", *arguments]
+=======
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        command = [*self._command, "sweep", address, topic, str(end)]
+        output = subprocess.check_output(command, timeout=TIMEOUT_S)
+        return [list(map(int, line.split())) for line in output.splitlines()]
+>>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 
 def _format(record: Record) -> bytes:
@@ -109,6 +126,27 @@ class ConfluentKafka:
         assert not any(message.error() for message in messages)
         return [Record(m.key(), m.value(), tuple(cast(Any, m.headers()) or ())) for m in messages]
 
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        settings = {"bootstrap.servers": address, "group.id": "unused", "enable.auto.commit": False}
+        consumer = confluent_kafka.Consumer(
+            {**settings, "enable.partition.eof": True, "fetch.wait.max.ms": SWEEP_WAIT_MS}
+        )
+        lines: list[list[int]] = []
+        for start in range(end):
+            consumer.assign([confluent_kafka.TopicPartition(topic, 0, start)])
+            lines.append([])
+            while True:
+                message = cast(Any, consumer.poll(TIMEOUT_S))
+                error = message.error() and message.error().name()
+                if not error:
+                    lines[-1].append(message.offset())
+                # From the eleventh on, its word for a reply that brings it no record. It goes on.
+                elif error != "MSG_SIZE_TOO_LARGE":
+                    break
+            assert (error, message.offset()) == ("_PARTITION_EOF", end)
+        consumer.close()
+        return lines
+
 
 class KafkaPython:
     def member_command(self, *arguments: str) -> list[str]:
@@ -138,3 +176,16 @@ class KafkaPython:
         records = [Record(m.key, m.value, tuple(m.headers)) for _, m in messages]
         consumer.close()
         return records
+
+    def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
+        consumer = kafka.KafkaConsumer(bootstrap_servers=address, fetch_max_wait_ms=SWEEP_WAIT_MS)
+        partition = kafka.TopicPartition(topic, 0)
+        consumer.assign([partition])
+        lines: list[list[int]] = []
+        for start in range(end):
+            consumer.seek(partition, start)
+            lines.append([])
+            while consumer.position(partition) < end:
+                lines[-1] += [m.offset for m in consumer.poll(SWEEP_WAIT_MS).get(partition, [])]
+        consumer.close()
+        return lines

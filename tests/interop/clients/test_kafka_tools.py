@@ -74,7 +74,7 @@ def test_console_producer_and_consumer(broker, tool):
     tool("ConsoleProducer", f"--topic {topic} --compression-codec lz4", stdin=words)
     broker.kill()
     broker.start()
-    which = f"--partition 0 --offset earliest --max-messages {len(words.splitlines())}"
+    which = f"--from-beginning --max-messages {len(words.splitlines())}"
     is_same = tool("consumer.ConsoleConsumer", f"--topic {topic} {which}") == words
     assert is_same
     check_stored_codec(broker, topic, "lz4")

@@ -34,6 +34,7 @@ public final class Driver {
             case "produce" -> produce(args[1], args[2], args[3]);
             case "consume" -> consume(args[1], args[2], Integer.parseInt(args[3]));
             case "member" -> member(args[1], args[2], args[3], args[4]);
+            case "sweep" -> sweep(args[1], args[2], Integer.parseInt(args[3]));
             default -> throw new IllegalArgumentException(args[0]);
         }
     }
@@ -112,6 +113,24 @@ public final class Driver {
         } finally {
             closed.release();
         }
+    }
+
+    private static void sweep(String address, String topic, int end) {
+        Map<String, Object> settings = Map.of("bootstrap.servers", address, "fetch.max.wait.ms", 5);
+        var bytes = new ByteArrayDeserializer();
+        var partition = new TopicPartition(topic, 0);
+        var consumer = new KafkaConsumer<>(settings, bytes, bytes);
+        consumer.assign(List.of(partition));
+        for (int start = 0; start < end; start++) {
+            consumer.seek(partition, start);
+            while (consumer.position(partition) < end) {
+                for (var record : consumer.poll(Duration.ofMillis(5))) {
+                    System.out.print(record.offset() + " ");
+                }
+            }
+            System.out.println();
+        }
+        consumer.close();
     }
 
     private static byte[] decode(String field) {
