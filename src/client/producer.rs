@@ -1,7 +1,7 @@
 //! Writes records to one topic.
 //!
 //! A batch gets its sequence numbers once, and is kept and sent again unchanged until it is
-//! acknowledged. So an idempotent producer neither loses nor doubles a record when a leader changes.
+//! acknowledged. So if the producer is idempotent, a change of leader loses and doubles nothing.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};

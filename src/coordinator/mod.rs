@@ -33,6 +33,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 pub use admin::Listing;
+pub use consumer::compile_pattern;
 pub use groups::Groups;
 pub use machine::{Machine, Now, Output, Release, Reply, Tick, TopicChanges, Unreadable};
 pub use offsets::PartitionResults;

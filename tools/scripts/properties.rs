@@ -17,14 +17,16 @@ const REQUEST_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 const NAME_BYTES_MAX: usize = i16::MAX as usize;
 
 /// Settings of only the producer or only the consumer. One file often serves all the commands.
-const OF_ONE_CLIENT: &str = "acks batch.size buffer.memory compression.type compression.gzip.level \
-    compression.zstd.level delivery.timeout.ms enable.idempotence key.serializer linger.ms \
-    max.block.ms max.in.flight.requests.per.connection max.request.size partitioner.class \
-    partitioner.ignore.keys retries value.serializer allow.auto.create.topics auto.commit.interval.ms \
-    auto.offset.reset enable.auto.commit fetch.max.bytes fetch.max.wait.ms fetch.min.bytes group.id \
-    group.instance.id group.protocol heartbeat.interval.ms isolation.level key.deserializer \
-    max.partition.fetch.bytes max.poll.interval.ms max.poll.records partition.assignment.strategy \
-    session.timeout.ms value.deserializer";
+const OF_ONE_CLIENT: &str = "\
+    acks batch.size buffer.memory compression.type compression.gzip.level compression.zstd.level \
+    delivery.timeout.ms enable.idempotence key.serializer linger.ms max.block.ms \
+    max.in.flight.requests.per.connection max.request.size partitioner.class \
+    partitioner.ignore.keys retries value.serializer allow.auto.create.topics \
+    auto.commit.interval.ms auto.offset.reset enable.auto.commit fetch.max.bytes \
+    fetch.max.wait.ms fetch.min.bytes group.id group.instance.id group.protocol \
+    heartbeat.interval.ms isolation.level key.deserializer max.partition.fetch.bytes \
+    max.poll.interval.ms max.poll.records partition.assignment.strategy session.timeout.ms \
+    value.deserializer";
 
 #[derive(Debug)]
 pub struct Property {

@@ -16,6 +16,7 @@ use kafka_protocol::ResponseError;
 
 pub(super) use heartbeat::{Beat, Refusal, not_found};
 pub(super) use reconcile::Permit;
+pub use target::compile as compile_pattern;
 
 use super::classic::Identity;
 use super::groups::{Env, millis};

@@ -20,7 +20,7 @@ pub(super) const PATTERN_BYTES_MAX: usize = i16::MAX as usize;
 const PATTERN_MEMORY_BYTES_MAX: usize = 4 << 20;
 
 /// A pattern must match the whole of a topic's name.
-pub(super) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
     let build = |text: &str| {
         RegexBuilder::new(text)
             .size_limit(PATTERN_MEMORY_BYTES_MAX)

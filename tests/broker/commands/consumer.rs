@@ -11,7 +11,7 @@ const MEMBER: &str = "console-consumer --topic t --group g --from-beginning \
 
 /// With the topic "t".
 fn node_with(partitions: i32, lines: usize) -> Node {
-    let node = Node::start(&[&QUICK_GROUPS[..], &["group.min.session.timeout.ms=100"]].concat());
+    let node = Node::start(&QUICK_GROUPS);
     node.client().create_topic("t", partitions, &[]);
     add(&node, 0..lines);
     node
@@ -88,7 +88,7 @@ fn members_share_the_partitions_and_take_over_without_a_gap_or_a_repeat() {
 }
 
 #[test]
-fn a_blocked_output_stops_neither_heartbeats_nor_a_signal_and_nothing_unwritten_is_committed() {
+fn a_blocked_output_stops_neither_commits_nor_a_signal_and_nothing_unwritten_is_committed() {
     const LINES: usize = 100_000;
     let node = node_with(1, LINES);
     let line = format!("{MEMBER} --command-property auto.commit.interval.ms=20");

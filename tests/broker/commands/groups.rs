@@ -68,6 +68,9 @@ fn an_export_restores_every_group_and_a_bad_file_changes_none() {
     groups(&node, shift).assert_fails("no committed offset");
     assert_eq!([offsets(&node, "a"), offsets(&node, "b")], ["10 10"; 2]);
 
+    let only_a = groups(&node, &restore.replace("--all-groups", "--group a"));
+    assert!(only_a.stderr.contains("group \"b\" are left out"), "{only_a:?}");
+    assert_eq!([offsets(&node, "a"), offsets(&node, "b")], ["4 4", "10 10"]);
     groups(&node, &restore).output();
     assert_eq!([offsets(&node, "a"), offsets(&node, "b")], ["4 4"; 2]);
 }

@@ -66,12 +66,20 @@ def test_lines_become_the_records_that_kafka_makes_and_print_as_it_prints_them(b
         flags = ["--topic", tool.__name__, "--compression-codec", "--request-timeout-ms", "30000"]
         run(tool(broker, "console-producer", *flags, *each("--reader-property", *reader)), lines)
         messages = read(broker, tool.__name__, 1, 7)
-        records.append([(message.headers(), message.key(), message.value()) for message in messages])
+        records.append(
+            [(message.headers(), message.key(), message.value()) for message in messages]
+        )
     assert records[0] == records[1]
 
     columns = [f"print.{it}=true" for it in ("timestamp", "partition", "offset", "headers", "key")]
     marks = ["key.separator= | ", "line.separator=;\n", "headers.separator=&", "null.literal=~"]
-    flags = ["--topic", "ours", *WHOLE_PARTITION, "7", *each("--formatter-property", *columns, *marks)]
+    flags = [
+        "--topic",
+        "ours",
+        *WHOLE_PARTITION,
+        "7",
+        *each("--formatter-property", *columns, *marks),
+    ]
     printed = run(ours(broker, "console-consumer", *flags))
     assert printed.count(b";\n") == 7
     assert printed == run(kafkas(broker, "console-consumer", *flags))
@@ -81,7 +89,11 @@ def test_numbers_print_as_javas_deserializers_print_them(broker):
     numbers = [0.0, -1.5, 100.0, 0.001, 0.00012, 9999999.0, 1e7, 1.25e300, float("-inf")]
     create_topics(broker, 1, "numbers")
     pairs = enumerate(numbers, -2)
-    write(broker, "numbers", [{"key": struct.pack(">q", n), "value": struct.pack(">d", x)} for n, x in pairs])
+    write(
+        broker,
+        "numbers",
+        [{"key": struct.pack(">q", n), "value": struct.pack(">d", x)} for n, x in pairs],
+    )
     package = "org.apache.kafka.common.serialization"
     flags = ["--topic", "numbers", *WHOLE_PARTITION, str(len(numbers))]
     flags += ["--key-deserializer", f"{package}.LongDeserializer"]
@@ -101,7 +113,11 @@ def test_avro_records_pass_through_intact(broker):
         "tags": {"type": "map", "values": {"type": "array", "items": "int"}},
     }
     schema = fastavro.parse_schema(
-        {"type": "record", "name": "Order", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+        {
+            "type": "record",
+            "name": "Order",
+            "fields": [{"name": n, "type": t} for n, t in fields.items()],
+        }
     )
     draw = random.Random(4)
     orders = [

@@ -56,7 +56,9 @@ def broker(subject_kind):
         for number in range(30):
             for topic in ("orders", LONG):
                 minute, partition = divmod(number, 3)
-                producer.produce(topic, b"x", partition=partition, timestamp=NOON_MS + minute * 60_000)
+                producer.produce(
+                    topic, b"x", partition=partition, timestamp=NOON_MS + minute * 60_000
+                )
         assert producer.flush(TIMEOUT_S) == 0
         # librdkafka does not wait for a coordinator that is still loading, and this does.
         run(ours(broker, "consumer-groups", "--describe", "--group", "idle"))
@@ -64,7 +66,10 @@ def broker(subject_kind):
             commit(broker, group, ("orders", 0, 4), ("orders", 2, 10), (LONG, 1, 7, "", 0))
         classic = [
             consumer(broker, "classic", heartbeat_interval_ms=100, **settings)
-            for settings in ({"group_instance_id": "fixed"}, {"client_id": "a-client-with-a-long-id"})
+            for settings in (
+                {"group_instance_id": "fixed"},
+                {"client_id": "a-client-with-a-long-id"},
+            )
         ]
         newer = [consumer(broker, "newer", group_protocol="consumer")]
         for member in classic + newer:

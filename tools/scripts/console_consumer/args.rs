@@ -11,6 +11,7 @@ use ringroad::client::{
     Address, Assignor, Cluster, FetcherSettings, IfMissing, Isolation, LogEdge, MemberSettings,
     Reset, Subscription, TopicPartition,
 };
+use ringroad::coordinator::compile_pattern;
 use ringroad::types::{Offset, TopicName};
 
 use super::format::Format;
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     topic: Option<TopicName>,
     /// Read every topic whose whole name matches
-    #[arg(long, value_name = "REGEX", value_parser = whole_name)]
+    #[arg(long, value_name = "REGEX", value_parser = compile_pattern)]
     include: Option<Regex>,
     /// Read as a member of this group, and commit offsets [default: a group of its own]
     #[arg(long, value_name = "ID", value_parser = properties::name)]
@@ -252,9 +253,4 @@ fn start(text: &str) -> Result<Start, &'static str> {
     let offset = text.parse().ok().filter(|&offset| offset >= 0).map(Offset);
     let start = edge.map(Start::Edge).or(offset.map(Start::At));
     start.ok_or("expected earliest, latest, or a number that is not negative")
-}
-
-fn whole_name(pattern: &str) -> Result<Regex, regex::Error> {
-    // On its own first, so that an error shows the user's text and no bracket pairs with ours.
-    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
 }

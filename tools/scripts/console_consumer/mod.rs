@@ -145,7 +145,7 @@ impl Reader<'_> {
                     ended = Some(end);
                     break;
                 }
-                fetched = self.unless_idle(fetcher.next()) => fetched?.map_err(anyhow::Error::from)?,
+                got = self.unless_idle(fetcher.next()) => got?.map_err(anyhow::Error::from)?,
             };
             let (printer, before) = (self.printer.clone(), self.printer.count());
             let mut printing = spawn_blocking(move || printer.print(deliveries));

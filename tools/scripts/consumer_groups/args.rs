@@ -121,7 +121,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// What clap cannot say: its `requires` gives way to a flag that conflicts with the one required.
+    /// What clap cannot say: its `requires` yields to a flag that conflicts with the one required.
     pub(super) fn check(&self) -> anyhow::Result<()> {
         let resets = [self.all_topics, self.dry_run, self.execute, self.export].contains(&true);
         let targets = [self.to_earliest, self.to_latest, self.to_current].contains(&true)

@@ -24,6 +24,7 @@ use kafka_protocol::ResponseError;
 use ringroad::client::{
     self, Cluster, Coordinator, IfMissing, Isolation, TopicPartition, Topics, by_topic,
 };
+use ringroad::coordinator::compile_pattern;
 use ringroad::types::{Offset, Timestamp, TopicName};
 
 use super::properties::{Properties, choose};
@@ -224,7 +225,7 @@ fn filter<'a>(
 }
 
 fn validate_regex(pattern: &str) -> String {
-    match regex::Regex::new(pattern) {
+    match compile_pattern(pattern) {
         Ok(_) => format!("The regular expression `{pattern}` is valid.\n"),
         Err(error) => {
             let error = error.to_string();

@@ -40,6 +40,12 @@ impl Admin<'_> {
         }
 
         let groups = self.inactive_groups().await?;
+        // It may be a chosen group's name, mistyped.
+        for id in file.iter().flat_map(Plan::keys).filter(|id| !groups.contains_key(*id)) {
+            tracing::warn!(
+                "the file's rows for group {id:?} are left out: it is not among those chosen"
+            );
+        }
         let mut scopes = BTreeMap::new();
         for (id, committed) in &groups {
             let scope: Partitions = match (committed, &file) {

@@ -1,4 +1,4 @@
-//! Columns padded as Kafka's script pads them, to the last space: people cut its output by position.
+//! Columns padded as Kafka's script pads them, to the last space: people cut them by position.
 
 use std::fmt::{Display, Write};
 
