@@ -4,6 +4,7 @@ import io
 import random
 import re
 import struct
+from contextlib import closing
 
 import fastavro
 import pytest
@@ -146,14 +147,16 @@ def test_avro_records_pass_through_intact(broker):
 
 
 @pytest.mark.parametrize(
-    ("leader", "follower", "assignor"), [(ours, kafkas, "Range"), (kafkas, ours, "RoundRobin")]
+    ("leader", "follower", "assignor"), [(ours, kafkas, "default"), (kafkas, ours, "RoundRobin")]
 )
 def test_our_consumer_shares_a_group_with_javas(broker, tmp_path, leader, follower, assignor):
     name = f"shared-{assignor}"
     create_topics(broker, 4, name)
     strategy = f"partition.assignment.strategy=org.apache.kafka.clients.consumer.{assignor}Assignor"
     flags = ["--topic", name, "--group", name, "--from-beginning"]
-    flags += each("--command-property", "heartbeat.interval.ms=100", strategy)
+    flags += each("--command-property", "heartbeat.interval.ms=100")
+    if assignor != "default":
+        flags += each("--command-property", strategy)
     outputs = [tmp_path / "leader", tmp_path / "follower"]
     sent = []
 
@@ -186,3 +189,20 @@ def test_our_consumer_shares_a_group_with_javas(broker, tmp_path, leader, follow
             await_shares(4)
             send_and_await_100()
             assert len(printed(1)) == 150
+
+
+def test_our_consumer_shares_a_group_with_librdkafkas(broker, tmp_path):
+    create_topics(broker, 4, "mixed")
+    flags = ["--topic", "mixed", "--group", "mixed", "--from-beginning"]
+    flags += each("--command-property", "heartbeat.interval.ms=100")
+    settings = {"group.id": "mixed", "heartbeat.interval.ms": 100}
+    with (
+        running(ours(broker, "console-consumer", *flags), output := tmp_path / "ours"),
+        closing(Consumer({"bootstrap.servers": broker.address, **settings})) as other,
+    ):
+        other.subscribe(["mixed"])
+        wait_until(lambda: not other.poll(0.01) and len(other.assignment()) == 2, "it has half")
+        write(broker, "mixed", [{"value": str(index), "partition": index} for index in range(4)])
+        wait_until(lambda: output.read_text().count("\n") >= 2, "ours prints the other half")
+        theirs = [str(partition.partition) for partition in other.assignment()]
+        assert sorted(output.read_text().split() + theirs) == ["0", "1", "2", "3"]

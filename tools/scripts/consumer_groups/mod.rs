@@ -166,7 +166,7 @@ impl Admin<'_> {
 fn answered<T>(outcome: Result<T, client::Error>) -> anyhow::Result<Result<T, client::Error>> {
     use ResponseError::UnknownTopicOrPartition;
     match outcome {
-        Err(client::Error::Refused { code, .. }) if code == UnknownTopicOrPartition => Ok(outcome),
+        Err(client::Error::Refused { code: UnknownTopicOrPartition, .. }) => Ok(outcome),
         Err(client::Error::Refused { code, .. }) if !code.is_retriable() => Ok(outcome),
         Err(client::Error::NotConsumers(_)) | Ok(_) => Ok(outcome),
         Err(error) => Err(error.into()),
