@@ -5,11 +5,8 @@ are programs with this command line:
 
     produce ADDRESS TOPIC CODEC    sends the records on stdin; exits 0 once all are acknowledged
     consume ADDRESS TOPIC COUNT    prints the first COUNT records
-<<<<<<< HEAD
     member ...                     as members.py describes
-=======
     sweep ADDRESS TOPIC END        from each offset in turn, prints a line of the offsets up to END
->>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 A record is a line of fields with one space between them: key, value, then each header's name and
 value. All but the names are in base64, or "-" for null.
@@ -39,11 +36,9 @@ class Driver(Protocol):
 
     def consume(self, address: str, topic: str, count: int) -> list[Record]: ...
 
-<<<<<<< HEAD
     def member_command(self, *arguments: str) -> list[str]: ...
-=======
+
     def sweep(self, address: str, topic: str, end: int) -> list[list[int]]: ...
->>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 
 class Program:
@@ -68,15 +63,13 @@ class Program:
         output = subprocess.check_output(command, timeout=TIMEOUT_S)
         return [_parse(line) for line in output.splitlines()]
 
-<<<<<<< HEAD
     def member_command(self, *arguments: str) -> list[str]:
         return [*self._command, "member", *arguments]
-=======
+
     def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
         command = [*self._command, "sweep", address, topic, str(end)]
         output = subprocess.check_output(command, timeout=TIMEOUT_S)
         return [list(map(int, line.split())) for line in output.splitlines()]
->>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 
 
 def _format(record: Record) -> bytes:

@@ -34,12 +34,9 @@ type record struct {
 type client interface {
 	produce(address, topic, codec string, records []record) error
 	consume(address, topic string, count int) ([]record, error)
-<<<<<<< HEAD
 	member(until context.Context, address, topic, group, protocol string) error
-=======
 	// offsets lists those of the records from start up to the one at last.
 	offsets(address, topic string, start, last int64) ([]int64, error)
->>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 }
 
 func main() {
@@ -52,14 +49,12 @@ func main() {
 		records, err := chosen.consume(address, topic, number(os.Args[5]))
 		check(err)
 		writeRecords(records)
-<<<<<<< HEAD
 	case "member":
 		until, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		defer stop()
 		check(chosen.member(until, address, topic, os.Args[5], os.Args[6]))
 	case "crowd":
 		crowd(address, topic, os.Args[5], number(os.Args[6]), number(os.Args[7]), number(os.Args[8]))
-=======
 	case "sweep":
 		end, err := strconv.ParseInt(os.Args[5], 10, 64)
 		check(err)
@@ -68,7 +63,6 @@ func main() {
 			check(err)
 			fmt.Println(strings.Trim(fmt.Sprint(offsets), "[]"))
 		}
->>>>>>> 0f127ad24e3b2a0e75fa6699738bd96adb52799f
 	default:
 		log.Fatalf("unknown verb %q", verb)
 	}
