@@ -24,6 +24,8 @@ mod quorum;
 mod replication;
 mod shard;
 
+pub use coordinator::compile_pattern;
+
 #[cfg(test)]
 mod seeded;
 #[cfg(test)]

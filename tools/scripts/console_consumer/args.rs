@@ -11,7 +11,7 @@ use ringroad::client::{
     Address, Assignor, Cluster, FetcherSettings, IfMissing, Isolation, LogEdge, MemberSettings,
     Reset, Subscription, TopicPartition,
 };
-use ringroad::coordinator::compile_pattern;
+use ringroad::compile_pattern;
 use ringroad::types::{Offset, TopicName};
 
 use super::format::Format;

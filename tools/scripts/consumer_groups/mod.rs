@@ -24,7 +24,7 @@ use kafka_protocol::ResponseError;
 use ringroad::client::{
     self, Cluster, Coordinator, IfMissing, Isolation, TopicPartition, Topics, by_topic,
 };
-use ringroad::coordinator::compile_pattern;
+use ringroad::compile_pattern;
 use ringroad::types::{Offset, Timestamp, TopicName};
 
 use super::properties::{Properties, choose};
