@@ -33,9 +33,9 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 pub use admin::Listing;
+pub use consumer::compile_pattern;
 pub use groups::Groups;
 pub use machine::{Machine, Now, Output, Release, Reply, Tick, TopicChanges, Unreadable};
-pub use offsets::PartitionResults;
 
 use crate::config::NodeConfig;
 use crate::metadata::Image;

@@ -4,6 +4,7 @@ import io
 import random
 import re
 import struct
+from contextlib import closing
 
 import fastavro
 import pytest
@@ -66,12 +67,20 @@ def test_lines_become_the_records_that_kafka_makes_and_print_as_it_prints_them(b
         flags = ["--topic", tool.__name__, "--compression-codec", "--request-timeout-ms", "30000"]
         run(tool(broker, "console-producer", *flags, *each("--reader-property", *reader)), lines)
         messages = read(broker, tool.__name__, 1, 7)
-        records.append([(message.headers(), message.key(), message.value()) for message in messages])
+        records.append(
+            [(message.headers(), message.key(), message.value()) for message in messages]
+        )
     assert records[0] == records[1]
 
     columns = [f"print.{it}=true" for it in ("timestamp", "partition", "offset", "headers", "key")]
     marks = ["key.separator= | ", "line.separator=;\n", "headers.separator=&", "null.literal=~"]
-    flags = ["--topic", "ours", *WHOLE_PARTITION, "7", *each("--formatter-property", *columns, *marks)]
+    flags = [
+        "--topic",
+        "ours",
+        *WHOLE_PARTITION,
+        "7",
+        *each("--formatter-property", *columns, *marks),
+    ]
     printed = run(ours(broker, "console-consumer", *flags))
     assert printed.count(b";\n") == 7
     assert printed == run(kafkas(broker, "console-consumer", *flags))
@@ -81,7 +90,11 @@ def test_numbers_print_as_javas_deserializers_print_them(broker):
     numbers = [0.0, -1.5, 100.0, 0.001, 0.00012, 9999999.0, 1e7, 1.25e300, float("-inf")]
     create_topics(broker, 1, "numbers")
     pairs = enumerate(numbers, -2)
-    write(broker, "numbers", [{"key": struct.pack(">q", n), "value": struct.pack(">d", x)} for n, x in pairs])
+    write(
+        broker,
+        "numbers",
+        [{"key": struct.pack(">q", n), "value": struct.pack(">d", x)} for n, x in pairs],
+    )
     package = "org.apache.kafka.common.serialization"
     flags = ["--topic", "numbers", *WHOLE_PARTITION, str(len(numbers))]
     flags += ["--key-deserializer", f"{package}.LongDeserializer"]
@@ -101,7 +114,11 @@ def test_avro_records_pass_through_intact(broker):
         "tags": {"type": "map", "values": {"type": "array", "items": "int"}},
     }
     schema = fastavro.parse_schema(
-        {"type": "record", "name": "Order", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+        {
+            "type": "record",
+            "name": "Order",
+            "fields": [{"name": n, "type": t} for n, t in fields.items()],
+        }
     )
     draw = random.Random(4)
     orders = [
@@ -130,14 +147,16 @@ def test_avro_records_pass_through_intact(broker):
 
 
 @pytest.mark.parametrize(
-    ("leader", "follower", "assignor"), [(ours, kafkas, "Range"), (kafkas, ours, "RoundRobin")]
+    ("leader", "follower", "assignor"), [(ours, kafkas, "default"), (kafkas, ours, "RoundRobin")]
 )
 def test_our_consumer_shares_a_group_with_javas(broker, tmp_path, leader, follower, assignor):
     name = f"shared-{assignor}"
     create_topics(broker, 4, name)
     strategy = f"partition.assignment.strategy=org.apache.kafka.clients.consumer.{assignor}Assignor"
     flags = ["--topic", name, "--group", name, "--from-beginning"]
-    flags += each("--command-property", "heartbeat.interval.ms=100", strategy)
+    flags += each("--command-property", "heartbeat.interval.ms=100")
+    if assignor != "default":
+        flags += each("--command-property", strategy)
     outputs = [tmp_path / "leader", tmp_path / "follower"]
     sent = []
 
@@ -170,3 +189,20 @@ def test_our_consumer_shares_a_group_with_javas(broker, tmp_path, leader, follow
             await_shares(4)
             send_and_await_100()
             assert len(printed(1)) == 150
+
+
+def test_our_consumer_shares_a_group_with_librdkafkas(broker, tmp_path):
+    create_topics(broker, 4, "mixed")
+    flags = ["--topic", "mixed", "--group", "mixed", "--from-beginning"]
+    flags += each("--command-property", "heartbeat.interval.ms=100")
+    settings = {"group.id": "mixed", "heartbeat.interval.ms": 100}
+    with (
+        running(ours(broker, "console-consumer", *flags), output := tmp_path / "ours"),
+        closing(Consumer({"bootstrap.servers": broker.address, **settings})) as other,
+    ):
+        other.subscribe(["mixed"])
+        wait_until(lambda: not other.poll(0.01) and len(other.assignment()) == 2, "it has half")
+        write(broker, "mixed", [{"value": str(index), "partition": index} for index in range(4)])
+        wait_until(lambda: output.read_text().count("\n") >= 2, "ours prints the other half")
+        theirs = [str(partition.partition) for partition in other.assignment()]
+        assert sorted(output.read_text().split() + theirs) == ["0", "1", "2", "3"]
