@@ -313,7 +313,8 @@ fn a_truncation_stops_a_compaction_and_does_not_wait_it_out() {
     cluster[1].freeze();
     cluster[2].thaw();
     assert_eq!(cluster.leader("t", 0), 2);
-    cluster[2].client().produce("t", 0, keyed(&[("other", Some("value"))], Codec::None, None));
+    let other = keyed(&[("other", Some("value"))], Codec::None, None);
+    assert!(cluster[2].client().produce("t", 0, other) <= 505);
     cluster[1].thaw();
     cluster.await_partition("t", 0, |it| it.isr_nodes.len() == 2);
     assert!(cluster[1].log().contains("ended at 510; to match its leader's"));

@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use super::{Client, wait_until};
@@ -120,9 +120,11 @@ impl Node {
         self.child.take().unwrap().wait().unwrap()
     }
 
-    /// SIGSTOP.
+    /// SIGSTOP. Returns once every thread has stopped, which on a busy machine takes a while.
     pub fn freeze(&mut self) {
         self.signal(Signal::STOP);
+        let seen = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(self.pid()), seen).unwrap();
         self.is_frozen = true;
     }
 
