@@ -16,7 +16,7 @@ fn result(code: i16) -> Result<(), ResponseError> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }
 
-fn commit_request(group: &str, offset: i64, metadata: &str) -> OffsetCommitRequest {
+pub fn commit_request(group: &str, offset: i64, metadata: &str) -> OffsetCommitRequest {
     let partition = offset_commit_request::OffsetCommitRequestPartition::default()
         .with_committed_offset(offset)
         .with_committed_metadata(Some(text(metadata)));
@@ -36,11 +36,11 @@ fn join_request() -> JoinGroupRequest {
 }
 
 impl Client {
-    fn find_coordinator(&mut self) -> FindCoordinatorResponse {
+    pub fn find_coordinator(&mut self) -> FindCoordinatorResponse {
         self.call(3, &FindCoordinatorRequest::default().with_key(text("g")))
     }
 
-    fn commit_with(&mut self, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
+    pub fn commit_with(&mut self, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
         result(self.call(8, request).topics[0].partitions[0].error_code)
     }
 
@@ -57,7 +57,7 @@ impl Client {
 
     /// Waits for the coordinator to have loaded.
     #[track_caller]
-    fn committed(&mut self, group: &str) -> Option<i64> {
+    pub fn committed(&mut self, group: &str) -> Option<i64> {
         let mut found = Err(NotCoordinator);
         wait_until("the coordinator answers", || {
             found = self.try_committed(group);

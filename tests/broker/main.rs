@@ -11,6 +11,7 @@ mod configs;
 mod cores;
 mod elections;
 mod fetch;
+mod formats;
 mod groups;
 mod house_rules;
 mod librdkafka;
