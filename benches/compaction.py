@@ -7,7 +7,6 @@ The broker gets one core and the load another. docs/compaction.md describes the 
 import argparse
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -16,11 +15,11 @@ from typing import Any
 
 import gauges
 import summary
+from compare import ROOT, build_missing, run_script
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "interop"))
 from brokers import BrokerError, Ringroad
 
-ROOT = Path(__file__).resolve().parent.parent
 TABLE = "--topic table --partitions 1 --keep-topic --keys 2000000 --record-size 100"
 FILL_BYTES = 512 << 20
 # Each roll makes the log due, and a pass over the table takes longer than the next roll does.
@@ -109,7 +108,7 @@ def parse_options() -> argparse.Namespace:
     add("--warm-gib", type=int, default=2, help="memory to keep warm; 0 for none (default: 2)")
     add("--ringroad", type=Path, help="a built binary, which is the load too (default: build)")
     add("--scratch", type=Path, default=ROOT / "target", help="where data goes (default: target)")
-    options = parser.parse_args()
+    options = parser.parse_args(namespace=argparse.Namespace(floor=None, systems=[]))
     if options.rounds < 1 or options.seconds < 0.1 or options.rate < 1 or options.warm_gib < 0:
         parser.error("--rounds and --rate must be at least 1, --seconds 0.1 and --warm-gib 0")
     if len(os.sched_getaffinity(0)) < 2:
@@ -119,15 +118,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    # Raises KeyboardInterrupt, so that no broker or data outlives us.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if not options.ringroad:
-        command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
-        done = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
-        paths = (json.loads(line).get("executable") for line in done.stdout.splitlines())
-        options.ringroad = Path(next(filter(None, paths)))
-    options.scratch = options.scratch.resolve()
-    options.scratch.mkdir(parents=True, exist_ok=True)
+    build_missing(options)
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[0]})
     with gauges.warm_memory(options.warm_gib << 30):
@@ -137,9 +128,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BrokerError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -255,8 +255,6 @@ def build_missing(options: argparse.Namespace) -> None:
 
 def main() -> None:
     options = parse_options()
-    # Raises KeyboardInterrupt, so that no broker or data outlives us.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     build_missing(options)
     cores = sorted(os.sched_getaffinity(0))
     comparison = Comparison(options, broker_core=cores[-1])
@@ -283,10 +281,16 @@ def main() -> None:
         options.json.write_text(json.dumps(document, indent=2, default=vars) + "\n")
 
 
-if __name__ == "__main__":
+def run_script(script: Callable[[], None]) -> None:
+    # Raises KeyboardInterrupt, so that no broker or data outlives us.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        main()
+        script()
     except (BrokerError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+if __name__ == "__main__":
+    run_script(main)

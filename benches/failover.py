@@ -21,10 +21,10 @@ from pathlib import Path
 from typing import Self
 
 import summary
-from compare import KAFKA_JVM_FLAGS, ROOT, build_missing
+from compare import KAFKA_JVM_FLAGS, ROOT, build_missing, run_script
 
 sys.path.insert(0, str(ROOT / "tests" / "interop"))
-from brokers import HOST, Broker, BrokerError, Kafka, Ringroad
+from brokers import HOST, Broker, Kafka, Ringroad
 from clusters import Cluster, array, exchange, string
 from waiting import wait_until
 
@@ -179,8 +179,6 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    # Raises KeyboardInterrupt, so that no broker or data outlives us.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     build_missing(options)
     makers: dict[str, Callable[..., Broker]] = {
         "ringroad": partial(Ringroad, binary=options.ringroad),
@@ -200,9 +198,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BrokerError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

@@ -7,7 +7,6 @@ the method.
 
 import argparse
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,10 +16,10 @@ from pathlib import Path
 
 import gauges
 import summary
-from compare import KAFKA_JVM_FLAGS, ROOT, build_missing
+from compare import KAFKA_JVM_FLAGS, ROOT, build_missing, run_script
 
 sys.path.insert(0, str(ROOT / "tests" / "interop"))
-from brokers import Broker, BrokerError, Kafka, Ringroad
+from brokers import Broker, Kafka, Ringroad
 
 SYSTEMS = ("ringroad", "kafka")
 # With Kafka's defaults, waiting for the next heartbeat would be nearly all that is measured.
@@ -104,8 +103,6 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < 2 or options.rounds < 1:
         parser.error("two cores and at least one round are needed")
-    # Raises KeyboardInterrupt, so that no broker or data outlives us.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     build_missing(options)
     with tempfile.TemporaryDirectory() as folder:
         driver = Path(folder) / "driver"
@@ -117,9 +114,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BrokerError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

@@ -112,6 +112,19 @@ fn one_outside() -> Script {
     script
 }
 
+/// Node 3 leads, holding batch 10 of epoch 0 at the offset where node 2 has batch 20 of epoch 1.
+fn two_quick_failovers() -> Script {
+    let mut script = Script::new(1);
+    script.write(1, &[10], Acks::Leader);
+    script.fetch(&[3]);
+    script.fence(1);
+    script.tell(&[2]);
+    script.write(2, &[20], Acks::Leader);
+    script.fence(2);
+    script.tell(&[3]);
+    script
+}
+
 #[test]
 fn kip_101_a_follower_keeps_what_lies_past_its_stale_watermark() {
     let mut script = acknowledged();
@@ -131,15 +144,7 @@ fn kip_101_a_follower_keeps_what_lies_past_its_stale_watermark() {
 
 #[test]
 fn kip_279_replicas_agree_after_two_quick_failovers() {
-    let mut script = Script::new(1);
-    script.write(1, &[10], Acks::Leader);
-    script.fetch(&[3]);
-    script.fence(1);
-    script.tell(&[2]);
-    script.write(2, &[20], Acks::Leader);
-    // Node 3 leads with a batch of epoch 0 at the offset where node 2 has one of epoch 1.
-    script.fence(2);
-    script.tell(&[3]);
+    let mut script = two_quick_failovers();
     script.write(3, &[30], Acks::Leader);
     script.restart(2);
     script.tell(&[2, 3]);
@@ -149,14 +154,7 @@ fn kip_279_replicas_agree_after_two_quick_failovers() {
 
 #[test]
 fn a_divergence_is_found_though_the_leader_has_deleted_that_far() {
-    let mut script = Script::new(1);
-    script.write(1, &[10], Acks::Leader);
-    script.fetch(&[3]);
-    script.fence(1);
-    script.tell(&[2]);
-    script.write(2, &[20], Acks::Leader);
-    script.fence(2);
-    script.tell(&[3]);
+    let mut script = two_quick_failovers();
     script.on(3).delete_before(Offset(1));
     script.restart(2);
     script.tell(&[2, 3]);
