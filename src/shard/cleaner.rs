@@ -151,7 +151,10 @@ impl Replica {
             let (pass, pacer) = &*work;
             let compacted = match next {
                 Ok(Some(compacted)) => compacted,
-                Ok(None) => break Ok(self.finish_pass(pass, began)),
+                Ok(None) => {
+                    self.finish_pass(pass, began);
+                    break Ok(());
+                }
                 Err(halt) => break Err(halt),
             };
             if pacer.is_stopped() || !self.state.borrow_mut().log.adopt(compacted) {

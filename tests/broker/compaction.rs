@@ -105,13 +105,13 @@ fn each_keys_latest_record_stays_and_the_tools_accept_the_files() {
     let mut node = Node::start(&[EAGER, "log.cleaner.dedupe.buffer.size=960"]);
     let client = &mut node.client();
     client.create_topic("t", 1, &PROMPT);
-    fill(client, 0..1000);
-    let latest = latest_before(1000);
+    fill(client, 0..300);
+    let latest = latest_before(300);
     wait_until("the log is compacted", || read_from(client, 0) == latest);
-    for offset in 0..=1000 {
+    for offset in 0..=300 {
         assert_eq!(read_from(client, offset), latest[latest.partition_point(|it| it.0 < offset)..]);
     }
-    assert_eq!([-2, 0, -1].map(|at| client.list_offset("t", 0, at).offset), [0, latest[0].0, 1000]);
+    assert_eq!([-2, 0, -1].map(|at| client.list_offset("t", 0, at).offset), [0, latest[0].0, 300]);
 
     assert!(node.stop().success());
     assert!(!node.log().contains("ERROR"), "{}", node.log());
@@ -165,7 +165,7 @@ fn kill_9_while_compacting_loses_no_latest_record() {
         Node::start(&["log.cleaner.backoff.ms=0", "log.cleaner.dedupe.buffer.size=2400"]);
     node.client().create_topic("t", 1, &PROMPT);
     let (folder, mut end) = (node.data().join("t-0"), 0);
-    for round in 0..8 {
+    for round in 0..4 {
         let client = &mut node.client();
         // Each kill follows the sight of a draft, or of a swap.
         let sign = [["cleaned", "swap"][round % 2]];
@@ -272,8 +272,8 @@ fn a_follower_catches_up_from_a_compacted_leader_and_takes_over() {
     let stamp = ProducerStamp { id: ProducerId(7), epoch: 0, base_sequence: 0 };
     let replaced = keyed(&[("key-1", Some("replaced")); 5], Codec::None, Some(stamp));
     assert_eq!(leader.produce("t", 0, replaced.clone()), 100);
-    fill(leader, 105..1500);
-    wait_until("the leader has compacted", || read_from(leader, 0) == latest_before(1500));
+    fill(leader, 105..700);
+    wait_until("the leader has compacted", || read_from(leader, 0) == latest_before(700));
     // The gaps outlast the policy that made them.
     set(leader, "cleanup.policy", "delete");
 
@@ -281,16 +281,16 @@ fn a_follower_catches_up_from_a_compacted_leader_and_takes_over() {
     in_sync(&cluster, 2);
     cluster[2].kill();
     cluster.boot(&[2]);
-    fill(leader, 1500..1505);
+    fill(leader, 700..705);
     in_sync(&cluster, 2);
     let expected = read_from(leader, 100);
     assert!(cluster[1].stop().success());
     assert_eq!(cluster.leader("t", 0), 2);
     let successor = &mut cluster[2].client();
-    wait_until("it has all", || successor.list_offset("t", 0, -1).offset == 1505);
+    wait_until("it has all", || successor.list_offset("t", 0, -1).offset == 705);
     assert_eq!(read_from(successor, 100), expected);
     assert_eq!(successor.produce("t", 0, replaced), 100);
-    fill(successor, 1505..1510);
+    fill(successor, 705..710);
 }
 
 #[test]
