@@ -28,8 +28,27 @@ pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
         builder.unicode(false).build().or_else(|_| builder.unicode(true).build())
     };
     // By itself first, or `a)(b` would pass once it is wrapped.
-    build(pattern)?;
+    let pattern = unquote(pattern);
+    build(&pattern)?;
     build(&format!("^(?:{pattern})$"))
+}
+
+/// Spells out RE2's `\Q...\E`, which Java's `Pattern.quote` writes and the `regex` crate lacks.
+fn unquote(mut pattern: &str) -> String {
+    let mut plain = String::new();
+    while let Some((before, escaped)) = pattern.split_once('\\') {
+        plain += before;
+        if let Some(quoted) = escaped.strip_prefix('Q') {
+            let (literal, rest) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
+            plain += &regex::escape(literal);
+            pattern = rest;
+        } else {
+            let mut rest = escaped.chars();
+            plain.extend(Some('\\').into_iter().chain(rest.next()));
+            pattern = rest.as_str();
+        }
+    }
+    plain + pattern
 }
 
 impl Consumer {

@@ -136,6 +136,25 @@ fn a_pattern_may_repeat_a_class_as_often_as_a_name_is_long() {
 }
 
 #[test]
+fn a_pattern_may_quote_as_in_re2() {
+    let cases = [
+        (r"\Qa.b\E", Ok(1)),
+        (r"\Qa.\E.", Ok(1)),
+        (r"\Qa.b", Ok(1)),
+        (r"a.b|\\Q", Ok(3)),
+        ("a\\", Err(InvalidRegularExpression)),
+    ];
+    for (pattern, expected) in cases {
+        let (world, mut member) = (&mut World::new(&[]), New::new("a"));
+        world.create_topic("a.b", 1);
+        world.create_topic("a-b", 2);
+        member.request.subscribed_topic_names = None;
+        member.request.subscribed_topic_regex = Some(pattern.into());
+        assert_eq!(member.beat(world), expected, "{pattern}");
+    }
+}
+
+#[test]
 fn a_full_group_refuses_members() {
     let world = &mut World::new(&["group.consumer.max.size=2"]);
     pair(world);

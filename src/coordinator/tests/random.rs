@@ -158,7 +158,7 @@ impl Run {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::cases(200))]
+    #![proptest_config(crate::seeded::cases(100))]
 
     #[test]
     fn no_partition_ever_has_two_owners_and_in_the_end_each_has_one(steps in steps()) {

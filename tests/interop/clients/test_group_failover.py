@@ -111,7 +111,7 @@ def test_groups_outlive_their_coordinator(subject_kind):
             for size, watched in enumerate(groups, start=2):
                 cluster.wait_until_in_sync(OFFSETS_TOPIC)
                 victim = cluster.nodes[cluster.partitions(OFFSETS_TOPIC)[0].leader]
-                # The kill comes just as one group, each in turn, gives partitions up for a new member.
+                # The kill comes just as this group gives partitions up for a new member.
                 watched.has_given_up.clear()
                 members += [pool.submit(group.run_member) for group in groups]
                 assert watched.has_given_up.wait(TIMEOUT_S)

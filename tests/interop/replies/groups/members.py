@@ -16,7 +16,12 @@ def _string(text: str) -> bytes:
 
 def _partitions(topic: Topic, indexes: Iterable[int]) -> bytes:
     numbers = [struct.pack(">i", index) for index in indexes]
-    return struct.pack(">i", 1) + _string(topic.name) + struct.pack(">i", len(numbers)) + b"".join(numbers)
+    return (
+        struct.pack(">i", 1)
+        + _string(topic.name)
+        + struct.pack(">i", len(numbers))
+        + b"".join(numbers)
+    )
 
 
 def subscription(topic: Topic, owned: Iterable[int] = ()) -> bytes:
@@ -29,7 +34,9 @@ def assignment(topic: Topic, indexes: Iterable[int]) -> bytes:
     return struct.pack(">h", 1) + _partitions(topic, indexes) + struct.pack(">i", -1)
 
 
-def commit_request(group: str, topic: Topic, offsets: Mapping[int, int], **fields: object) -> Message:
+def commit_request(
+    group: str, topic: Topic, offsets: Mapping[int, int], **fields: object
+) -> Message:
     """`fields` apply to each partition."""
     partitions = [
         {"partitionIndex": index, "committedOffset": offset, **fields}

@@ -32,7 +32,9 @@ def test_commit(s):
     member.sync()
     s.check("stable", commit({0: 11}) | member.committer())
     s.check("from outside", commit({0: 12}))
-    s.check("old generation", commit({0: 13}) | member.committer() | {"generationIdOrMemberEpoch": 0})
+    s.check(
+        "old generation", commit({0: 13}) | member.committer() | {"generationIdOrMemberEpoch": 0}
+    )
     s.check("unknown instance", commit({0: 14}) | member.committer() | {"groupInstanceId": "i"})
     Classic(s, "g").begin_join()
     member.await_rebalance()
