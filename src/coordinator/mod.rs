@@ -36,7 +36,6 @@ pub use admin::Listing;
 pub use consumer::compile_pattern;
 pub use groups::Groups;
 pub use machine::{Machine, Now, Output, Release, Reply, Tick, TopicChanges, Unreadable};
-pub use offsets::PartitionResults;
 
 use crate::config::NodeConfig;
 use crate::metadata::Image;
