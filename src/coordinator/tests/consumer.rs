@@ -3,8 +3,8 @@ use super::*;
 const CONSUMER_SESSION_MS: i32 = 45_000;
 
 /// Two members with two partitions each.
-fn pair(world: &mut World) -> (New, New) {
-    let (mut a, mut b) = (New::new("a"), New::new("b"));
+fn pair(world: &mut World) -> (Modern, Modern) {
+    let (mut a, mut b) = (Modern::new("a"), Modern::new("b"));
     assert_eq!(a.beat(world), Ok(4));
     assert_eq!(b.beat(world), Ok(0));
     assert_eq!(a.beat(world), Ok(2));
@@ -43,7 +43,7 @@ fn a_silent_members_partitions_go_to_the_others() {
 #[test]
 fn a_member_that_will_not_let_go_is_removed_after_its_rebalance_timeout() {
     let world = &mut World::new(&[]);
-    let (mut a, mut b) = (New::new("a"), New::new("b"));
+    let (mut a, mut b) = (Modern::new("a"), Modern::new("b"));
     a.beat(world).unwrap();
     for _ in 0..2 {
         assert_eq!(b.beat(world), Ok(0));
@@ -76,9 +76,9 @@ fn a_static_member_that_has_left_for_now_keeps_its_partitions_for_one_session() 
 #[test]
 fn members_that_come_close_together_share_one_assignment() {
     let world = &mut World::new(&["group.consumer.assignment.interval.ms=1000"]);
-    let mut a = New::new("a");
+    let mut a = Modern::new("a");
     assert_eq!(a.beat(world), Ok(4));
-    ["b", "c", "d"].into_iter().for_each(|id| assert_eq!(New::new(id).beat(world), Ok(0)));
+    ["b", "c", "d"].into_iter().for_each(|id| assert_eq!(Modern::new(id).beat(world), Ok(0)));
     world.pass(999);
     assert_eq!(a.beat(world), Ok(4));
     world.check_state("consumer Assigning");
@@ -88,7 +88,7 @@ fn members_that_come_close_together_share_one_assignment() {
 
 #[test]
 fn a_pattern_follows_the_topics_whose_whole_names_match() {
-    let (world, mut member) = (&mut World::new(&[]), New::new("a"));
+    let (world, mut member) = (&mut World::new(&[]), Modern::new("a"));
     member.request.subscribed_topic_names = Some(vec![]);
     member.request.subscribed_topic_regex = Some(r"t|logs\.\w+".into());
     assert_eq!(member.beat(world), Ok(4));
@@ -108,7 +108,7 @@ fn a_pattern_follows_the_topics_whose_whole_names_match() {
 fn what_is_too_large_is_refused_and_leaves_no_group() {
     let long = text(&"x".repeat(40_000));
     let check = |edit: &dyn Fn(&mut ConsumerGroupHeartbeatRequest), expected| {
-        let (world, mut member) = (&mut World::new(&[]), New::new("a"));
+        let (world, mut member) = (&mut World::new(&[]), Modern::new("a"));
         edit(&mut member.request);
         assert_eq!(member.beat(world), Err(expected));
         assert!(world.log.is_empty() && world.groups.groups.is_empty());
@@ -127,7 +127,7 @@ fn what_is_too_large_is_refused_and_leaves_no_group() {
 
 #[test]
 fn a_pattern_may_repeat_a_class_as_often_as_a_name_is_long() {
-    let (world, mut member) = (&mut World::new(&[]), New::new("a"));
+    let (world, mut member) = (&mut World::new(&[]), Modern::new("a"));
     member.request.subscribed_topic_names = None;
     for pattern in [r"\w{1,249}", r".{1,249}", r"[^.]+", r"(?i)T", r"\pL"] {
         member.request.subscribed_topic_regex = Some(pattern.into());
@@ -145,7 +145,7 @@ fn a_pattern_may_quote_as_in_re2() {
         ("a\\", Err(InvalidRegularExpression)),
     ];
     for (pattern, expected) in cases {
-        let (world, mut member) = (&mut World::new(&[]), New::new("a"));
+        let (world, mut member) = (&mut World::new(&[]), Modern::new("a"));
         world.create_topic("a.b", 1);
         world.create_topic("a-b", 2);
         member.request.subscribed_topic_names = None;
@@ -158,7 +158,7 @@ fn a_pattern_may_quote_as_in_re2() {
 fn a_full_group_refuses_members() {
     let world = &mut World::new(&["group.consumer.max.size=2"]);
     pair(world);
-    assert_eq!(New::new("c").beat(world), Err(GroupMaxSizeReached));
+    assert_eq!(Modern::new("c").beat(world), Err(GroupMaxSizeReached));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn the_policy_says_which_way_a_group_with_members_may_move() {
     ];
     for (policy, joined, state) in cases {
         let world = &mut World::new(&[&format!("group.consumer.migration.policy={policy}")]);
-        let (all, mut new) = (all_of_t(world), New::new("a"));
+        let (all, mut new) = (all_of_t(world), Modern::new("a"));
         Old::new().settle(world, all);
         assert_eq!(new.beat(world), joined);
         new.leave(world, -1);
@@ -185,7 +185,7 @@ fn an_empty_group_takes_either_protocol_and_keeps_its_offsets() {
     let world = &mut World::new(&["group.consumer.migration.policy=disabled"]);
     let old = Old::new().settle(world, "not an assignment");
     old.commit(world, "t", 7).unwrap();
-    let mut new = New::new("a");
+    let mut new = Modern::new("a");
     assert_eq!(new.beat(world), Err(GroupIdNotFound));
     old.leave(world).unwrap();
     assert_eq!(new.beat(world), Ok(4));
@@ -201,7 +201,7 @@ fn an_empty_group_takes_either_protocol_and_keeps_its_offsets() {
 fn an_upgrade_does_not_hand_out_what_a_cooperative_member_is_still_giving_up() {
     let (world, mut old) = (&mut World::new(&[]), Old::new());
     old.request.protocols[0].metadata = subscription(&["t"], &[0, 1, 2, 3].map(|it| ("t", it)));
-    let (mut old, mut new) = (old.settle(world, ""), New::new("a"));
+    let (mut old, mut new) = (old.settle(world, ""), Modern::new("a"));
     assert_eq!(new.beat(world), Ok(0));
     assert_eq!(old.heartbeat(world), Err(RebalanceInProgress));
     old.request.protocols[0].metadata = subscription(&["t"], &[]);

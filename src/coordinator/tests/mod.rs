@@ -326,12 +326,12 @@ impl Old {
 
 /// A member of the consumer protocol, which does at once what it is told.
 #[derive(Clone)]
-struct New {
+struct Modern {
     request: ConsumerGroupHeartbeatRequest,
     owned: Partitions,
 }
 
-impl New {
+impl Modern {
     fn new(id: &str) -> Self {
         let request = ConsumerGroupHeartbeatRequest::default()
             .with_group_id(group_id())

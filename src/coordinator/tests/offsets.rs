@@ -35,7 +35,7 @@ fn a_commit_keeps_its_offset_leader_epoch_and_metadata() {
 fn a_deleted_group_stays_deleted_and_leaves_nothing_in_the_log() {
     let classic = |world: &mut World| Old::new().settle(world, "all").leave(world).unwrap();
     let consumer = |world: &mut World| {
-        let mut member = New::new("a");
+        let mut member = Modern::new("a");
         member.request.subscribed_topic_regex = Some("t".into());
         member.beat(world).unwrap();
         assert_eq!(world.groups.delete(GROUP), Err(NonEmptyGroup));
@@ -86,7 +86,7 @@ fn a_classic_groups_offsets_last_while_subscribed_to_and_age_from_when_it_emptie
 
 #[test]
 fn a_consumer_groups_offsets_last_while_subscribed_to() {
-    let (world, mut member) = (&mut World::new(&SHORT), New::new("a"));
+    let (world, mut member) = (&mut World::new(&SHORT), Modern::new("a"));
     ["u", "v"].into_iter().for_each(|topic| world.create_topic(topic, 1));
     ["t", "u", "v"].into_iter().for_each(|topic| commit(world, topic));
     member.request.subscribed_topic_regex = Some("v".into());

@@ -103,7 +103,7 @@ fn shares<'a>(answer: &'a JoinGroupResponse, world: &World) -> Vec<(&'a str, Byt
 
 struct Run {
     world: World,
-    new: [New; MEMBERS],
+    new: [Modern; MEMBERS],
     old: [Eager; MEMBERS],
 }
 
@@ -164,7 +164,7 @@ proptest! {
     fn no_partition_ever_has_two_owners_and_in_the_end_each_has_one(steps in steps()) {
         let mut world = World::new(&["group.consumer.assignment.interval.ms=30"]);
         world.create_topic("u", 3);
-        let (new, old) = (["a", "b", "c"].map(New::new), [(); MEMBERS].map(|()| Eager::new()));
+        let (new, old) = (["a", "b", "c"].map(Modern::new), [(); MEMBERS].map(|()| Eager::new()));
         let mut run = Run { world, new, old };
         steps.into_iter().for_each(|step| run.take(step));
 

@@ -5,7 +5,7 @@ use super::*;
 
 /// Has a record of every kind.
 fn log() -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-    let (world, mut new) = (&mut World::new(&[]), New::new("a"));
+    let (world, mut new) = (&mut World::new(&[]), Modern::new("a"));
     world.commit(&World::commit_request("t", 0, 1).with_retention_time_ms(5)).unwrap();
     Old::of_instance("i").settle(world, "").commit(world, "t", 5).unwrap();
     new.request.subscribed_topic_regex = Some("t.*".into());
