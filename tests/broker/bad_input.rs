@@ -165,6 +165,31 @@ fn sample_frames(client: &mut Client) -> Vec<Vec<u8>> {
     add(client, out, naming!(AddRaftVoterRequest.listeners, port = 1));
     add(client, out, RemoveRaftVoterRequest::default());
     add(client, out, naming!(DescribeTopicPartitionsRequest.topics, name = t()));
+
+    let g = || GroupId(text("g"));
+    let join = naming!(JoinGroupRequest.protocols, name = text("range"));
+    add(client, out, join.with_group_id(g()).with_protocol_type(text("consumer")));
+    add(
+        client,
+        out,
+        naming!(SyncGroupRequest.assignments, member_id = text("m")).with_group_id(g()),
+    );
+    add(client, out, HeartbeatRequest::default().with_group_id(g()));
+    add(client, out, LeaveGroupRequest::default().with_group_id(g()));
+    let beat = ConsumerGroupHeartbeatRequest::default()
+        .with_member_id(text("m"))
+        .with_rebalance_timeout_ms(1)
+        .with_subscribed_topic_names(Some(vec![t()]))
+        .with_topic_partitions(Some(Vec::new()));
+    add(client, out, beat.with_group_id(g()));
+    add(client, out, naming!(OffsetCommitRequest.topics.partitions, name = t()).with_group_id(g()));
+    add(client, out, naming!(OffsetDeleteRequest.topics.partitions, name = t()).with_group_id(g()));
+    add(client, out, OffsetFetchRequest::default());
+    add(client, out, FindCoordinatorRequest::default());
+    add(client, out, ListGroupsRequest::default());
+    add(client, out, DescribeGroupsRequest::default().with_groups(vec![g()]));
+    add(client, out, ConsumerGroupDescribeRequest::default().with_group_ids(vec![g()]));
+    add(client, out, DeleteGroupsRequest::default().with_groups_names(vec![g()]));
     for version in DeleteTopicsRequest::VERSIONS.min..=DeleteTopicsRequest::VERSIONS.max {
         let request = match version {
             6.. => naming!(DeleteTopicsRequest.topics, name = Some(name("none"))),
@@ -199,9 +224,18 @@ fn mutate(frame: &mut Vec<u8>, random: &mut fastrand::Rng) {
 #[test]
 fn mutated_requests_of_every_api_are_answered_or_refused() {
     let seed = std::env::var("PROPTEST_RNG_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut node = Node::start(&["auto.create.topics.enable=false", "ringroad.partitions.max=50"]);
+    let mut node = Node::start(&[
+        "auto.create.topics.enable=false",
+        "ringroad.partitions.max=50",
+        "offsets.topic.num.partitions=2",
+        // Members are gone at once, so that no join waits for an earlier one.
+        "group.initial.rebalance.delay.ms=0",
+        "group.min.session.timeout.ms=0",
+        "group.max.session.timeout.ms=0",
+    ]);
     let mut client = node.client();
     client.create_topic("t", 2, &[]);
+    assert_eq!(client.call(0, &FindCoordinatorRequest::default()).error_code, 0);
     let frames = sample_frames(&mut client);
     let mut sampled: Vec<i16> = frames.iter().map(|frame| frame[1].into()).collect();
     sampled.sort();

@@ -82,9 +82,11 @@ fn metadata_creates_topics_only_if_both_sides_allow_it() {
     assert_eq!(summary(client.call(12, &shy)), [unknown]);
     wait_until("the topic exists", || summary(client.call(0, &about(&["new"]))) == [(0, 2)]);
     assert_eq!(client.produce("new", 1, batch(&["first"])), 0);
-    let never = about(&["__consumer_offsets", "__cluster_metadata", "../out"]);
+    let never = about(&["__transaction_state", "__cluster_metadata", "../out"]);
     let invalid = (InvalidTopicException.code(), 0);
     assert_eq!(summary(client.call(12, &never)), [unknown, unknown, invalid]);
+    let offsets = about(&["__consumer_offsets"]);
+    wait_until("it has its own settings", || summary(client.call(12, &offsets)) == [(0, 50)]);
 
     node.settings.push("auto.create.topics.enable=false".to_owned());
     node.kill_and_restart();
