@@ -22,6 +22,9 @@ const SHORTAGE_RETRY_DELAY: Duration = Duration::from_secs(30);
 const FAULT_RETRY_DELAY: Duration = Duration::from_secs(600);
 /// About the longest that a request waits behind compaction, unless one batch takes longer.
 const WORK_SLICE: Duration = Duration::from_micros(50);
+/// A yield on a saturated core costs a whole turn of the scheduler, and would starve the pass. So
+/// the next slice is at least the time that was given away, divided by this.
+const GIVEN_PER_TAKEN: u32 = 9;
 /// A throttled pass notices within this that it is to stop, and saves up no more than this.
 const THROTTLE_STEP: Duration = Duration::from_millis(20);
 
@@ -201,11 +204,19 @@ struct Pacer {
     /// The bytes since `checked`.
     bytes: usize,
     checked: Instant,
+    slice: Duration,
 }
 
 impl Pacer {
     fn new(stop: Arc<AtomicBool>, bytes_per_second: f64) -> Self {
-        Self { stop, bytes_per_second, ahead: 0.0, bytes: 0, checked: Instant::now() }
+        Self {
+            stop,
+            bytes_per_second,
+            ahead: 0.0,
+            bytes: 0,
+            checked: Instant::now(),
+            slice: WORK_SLICE,
+        }
     }
 
     fn is_stopped(&self) -> bool {
@@ -214,9 +225,11 @@ impl Pacer {
 
     fn spend(&mut self, bytes: usize) -> ControlFlow<()> {
         self.bytes += bytes;
-        if self.checked.elapsed() >= WORK_SLICE {
+        let now = Instant::now();
+        if now - self.checked >= self.slice {
             self.ahead += std::mem::take(&mut self.bytes) as f64 / self.bytes_per_second;
             std::thread::yield_now();
+            self.slice = WORK_SLICE.max(now.elapsed() / GIVEN_PER_TAKEN);
             while self.catch_up() > THROTTLE_STEP.as_secs_f64() && !self.is_stopped() {
                 std::thread::sleep(THROTTLE_STEP);
             }

@@ -272,8 +272,8 @@ fn a_follower_catches_up_from_a_compacted_leader_and_takes_over() {
     let stamp = ProducerStamp { id: ProducerId(7), epoch: 0, base_sequence: 0 };
     let replaced = keyed(&[("key-1", Some("replaced")); 5], Codec::None, Some(stamp));
     assert_eq!(leader.produce("t", 0, replaced.clone()), 100);
-    fill(leader, 105..700);
-    wait_until("the leader has compacted", || read_from(leader, 0) == latest_before(700));
+    fill(leader, 105..800);
+    wait_until("the leader has compacted", || read_from(leader, 0) == latest_before(800));
     // The gaps outlast the policy that made them.
     set(leader, "cleanup.policy", "delete");
 
@@ -281,16 +281,16 @@ fn a_follower_catches_up_from_a_compacted_leader_and_takes_over() {
     in_sync(&cluster, 2);
     cluster[2].kill();
     cluster.boot(&[2]);
-    fill(leader, 700..705);
+    fill(leader, 800..805);
     in_sync(&cluster, 2);
     let expected = read_from(leader, 100);
     assert!(cluster[1].stop().success());
     assert_eq!(cluster.leader("t", 0), 2);
     let successor = &mut cluster[2].client();
-    wait_until("it has all", || successor.list_offset("t", 0, -1).offset == 705);
+    wait_until("it has all", || successor.list_offset("t", 0, -1).offset == 805);
     assert_eq!(read_from(successor, 100), expected);
     assert_eq!(successor.produce("t", 0, replaced), 100);
-    fill(successor, 705..710);
+    fill(successor, 805..810);
 }
 
 #[test]

@@ -16,7 +16,7 @@ async function main() {
       if (Number(message.offset) < end - 1) {
         return;
       }
-      console.log(offsets.join(" "));
+      process.stdout.write(`${offsets.join(" ")}\n`);
       [start, offsets] = [start + 1, []];
       if (start < end) {
         consumer.seek({ topic, partition: 0, offset: String(start) });
