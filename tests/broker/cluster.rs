@@ -91,7 +91,7 @@ fn metadata_creates_topics_only_if_both_sides_allow_it() {
     node.settings.push("auto.create.topics.enable=false".to_owned());
     node.kill_and_restart();
     assert_eq!(summary(node.client().call(12, &about(&["other"]))), [unknown]);
-    assert_eq!(summary(node.client().call(0, &about(&[]))), [(0, 2)]);
+    assert_eq!(summary(node.client().call(0, &about(&[]))), [(0, 50), (0, 2)]);
 }
 
 #[test]
