@@ -66,7 +66,7 @@ pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> O
     let partitions = fetch.poll(&mut session, min_bytes, deadline).await;
     let mut reply = context.sessions.borrow_mut().finish(session, partitions);
     if version >= FIRST_VERSION_WITH_LEADER_HINTS {
-        name_leaders(&context, &mut reply);
+        fetch.name_leaders(&mut reply);
     }
     Ok(Some(reply.encode(correlation_id, version)?))
 }
@@ -98,17 +98,20 @@ fn fetcher_of(context: &Context, request: &FetchRequest, version: i16) -> Answer
     Ok(Fetcher::Consumer { isolation, reader, nearer })
 }
 
-fn name_leaders(context: &Context, reply: &mut FetchReply) {
-    if reply.partitions.iter().any(|partition| LeaderHints::apply_to(partition.error_code)) {
-        let mut hints = LeaderHints::new(context);
-        for it in &mut reply.partitions {
-            it.current_leader = hints.after(it.error_code, &it.topic, it.index);
-        }
-        reply.endpoints = hints.endpoints();
-    }
-}
-
 impl Fetch<'_> {
+    fn name_leaders(&self, reply: &mut FetchReply) {
+        if reply.partitions.iter().any(|partition| LeaderHints::apply_to(partition.error_code)) {
+            let mut hints = LeaderHints::new(self.context);
+            for it in &mut reply.partitions {
+                it.current_leader = hints.after(it.error_code, &it.topic, it.index);
+            }
+            // A follower has the metadata.
+            if !self.is_from_follower() {
+                reply.endpoints = hints.endpoints();
+            }
+        }
+    }
+
     fn is_from_follower(&self) -> bool {
         matches!(self.fetcher, Fetcher::Follower(..))
     }

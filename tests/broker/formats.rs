@@ -61,6 +61,9 @@ fn write_a_sample() {
     wait_until("it is committed", || client.commit_with(&commit_request("g", 5, "")).is_ok());
     client.call(4, &InitProducerIdRequest::default().with_transactional_id(None));
     assert!(node.stop().success());
+    let roster = node.data().join("ringroad-folders.json");
+    let text = fs::read_to_string(&roster).unwrap();
+    fs::write(roster, text.replace(node.scratch().to_str().unwrap(), "/srv")).unwrap();
     let number = fs::read_dir(SAMPLES).unwrap().count() + 1;
     tar(&node, "-czf", &Path::new(SAMPLES).join(format!("{number}.tar.gz")), &["ringroad-data"]);
 }

@@ -43,11 +43,6 @@ DIFFERENCES = [
         r"resource type (8|16|32)/.*/errorCode: Kafka 0, ours 42",
         "There are no settings for loggers, client metrics or groups.",
     ),
-    Difference(
-        ["fetch_addressing"],
-        r"as replica 7/.*/currentLeader/.*, ours -1",
-        "A node has no followers, so it names no leader when it refuses one.",
-    ),
     # Where Kafka answers UNKNOWN_SERVER_ERROR, because it fails to catch an exception.
     Difference(
         [
