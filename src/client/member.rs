@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::StrBytes;
-use regex::Regex;
+use regex::bytes::Regex;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::assignor::{
@@ -326,7 +326,9 @@ impl Member {
             Subscription::Pattern(pattern) => {
                 let all = cluster.all_topics().await?.into_keys();
                 Ok(all
-                    .filter(|name| !name.is_internal() && pattern.is_match(name.as_str()))
+                    .filter(|name| {
+                        !name.is_internal() && pattern.is_match(name.as_str().as_bytes())
+                    })
                     .collect())
             }
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::{ArgGroup, value_parser};
-use regex::Regex;
+use regex::bytes::Regex;
 use ringroad::client::fetch::Limits;
 use ringroad::client::{
     Address, Assignor, Cluster, FetcherSettings, IfMissing, Isolation, LogEdge, MemberSettings,
