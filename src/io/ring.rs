@@ -27,9 +27,9 @@ use crate::types::Position;
 const SUBMISSION_ENTRIES: u32 = 256;
 const COMPLETION_ENTRIES: u32 = 2048;
 
-/// On ext4 the ring hands every buffered write to a kernel worker, which costs more than a small
-/// write itself. So those are made at once.
-const INLINE_WRITE_BYTES_MAX: usize = 128 << 10;
+/// On ext4 the ring hands every buffered write to a kernel worker on the same CPU, which measures
+/// dearer at every size. So writes up to this are made at once.
+const INLINE_WRITE_BYTES_MAX: usize = 8 << 20;
 /// Such a write blocks the core while the kernel throttles dirty pages. After one that took longer
 /// than `STALL`, all writes take the ring for `STALL_PENALTY` times as long.
 const STALL: Duration = Duration::from_millis(2);
@@ -45,9 +45,12 @@ impl Ring {
     pub fn new() -> io::Result<Self> {
         let mut setup = tokio_uring::uring_builder();
         setup.setup_cqsize(COMPLETION_ENTRIES);
-        let mut builder = tokio_uring::builder();
-        tokio_uring::Runtime::new(builder.entries(SUBMISSION_ENTRIES).uring_builder(&setup))
-            .map(Self)
+        let start = |setup: &io_uring::Builder| {
+            let mut builder = tokio_uring::builder();
+            tokio_uring::Runtime::new(builder.entries(SUBMISSION_ENTRIES).uring_builder(setup))
+        };
+        // From Linux 5.19 a completion can wait for the next system call, and interrupt nothing.
+        start(setup.clone().setup_coop_taskrun()).or_else(|_| start(&setup)).map(Self)
     }
 
     /// Pins the calling thread, which must be this ring's, and the kernel's workers for it.
