@@ -9,6 +9,7 @@ pub mod config;
 pub mod io;
 pub mod log;
 pub mod record;
+pub mod security;
 pub mod server;
 pub mod types;
 pub mod wire;

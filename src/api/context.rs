@@ -12,6 +12,7 @@ use super::Sessions;
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::security::Principal;
 use crate::shard::Shard;
 use crate::types::ClusterId;
 
@@ -22,6 +23,8 @@ pub struct Context {
     /// The name of the listener that the connection came through.
     pub listener: String,
     pub peer: SocketAddr,
+    /// Set by the TLS handshake and by each login.
+    pub principal: RefCell<Principal>,
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,

@@ -15,6 +15,7 @@ use crate::api::{Context, Sessions};
 use crate::cluster::Cluster;
 use crate::config::{HttpListener, Listener, LiveConfig, NodeConfig};
 use crate::metadata::Endpoint;
+use crate::security::Principal;
 use crate::shard::Mailboxes;
 use crate::types::{Address, ClusterId, CoreId};
 
@@ -169,6 +170,7 @@ impl Acceptor {
                 cluster_id,
                 listener,
                 peer,
+                principal: RefCell::new(Principal::anonymous()),
                 shard: shard.clone(),
                 sessions,
                 latest_request: Default::default(),

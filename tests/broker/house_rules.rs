@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 const ROWS: &[&[&str]] = &[
     &["types"],
     &["config", "record", "io"],
+    &["tls"],
     &["wire", "log", "metadata", "net", "peer"],
-    &["partition", "coordinator"],
+    &["partition", "coordinator", "security"],
     &["balance", "controller"],
     &["client", "shard"],
     &["quorum", "replication", "courier"],
@@ -17,7 +18,8 @@ const ROWS: &[&[&str]] = &[
     &["monitor"],
     &["server"],
 ];
-const PURE: [&str; 6] = ["balance", "record", "metadata", "partition", "coordinator", "controller"];
+const PURE: &[&str] =
+    &["balance", "record", "metadata", "partition", "coordinator", "controller", "security"];
 
 /// Each module's name and the code of each of its files, without comments or tests.
 fn sources() -> Vec<(String, PathBuf, String)> {
