@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::Context;
 use super::config_resource::{self, LOGGERS, invalid_request};
-use crate::config::{Described, Layers, Source, describe_cluster, describe_loggers};
+use crate::config::{Described, Layers, Source, ValueType, describe_cluster, describe_loggers};
 use crate::controller::{Refusal, Resource};
 use crate::metadata::Image;
 
@@ -112,15 +112,17 @@ fn settings_of(
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     // Kafka gives a logger the empty text, asked or not.
     let is_documented = request.include_documentation || setting.source == Source::Logger;
+    let is_sensitive = setting.value_type == ValueType::Password;
     let synonyms = setting.synonyms.into_iter().map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(StrBytes::from_static_str(synonym.name))
-            .with_value(Some(synonym.value.into()))
+            .with_value((!is_sensitive).then(|| synonym.value.into()))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
         .with_name(StrBytes::from_static_str(setting.name))
         .with_value(setting.value.map(StrBytes::from_string))
+        .with_is_sensitive(is_sensitive)
         .with_read_only(setting.read_only)
         .with_config_source(setting.source as i8)
         .with_config_type(setting.value_type as i8)

@@ -1,6 +1,7 @@
 //! Settings as DescribeConfigs and CreateTopics report them, sorted by name.
 //!
-//! Keys that ringroad ignores are not reported. No setting in the table is a secret.
+//! Keys that ringroad ignores are not reported. A password's value is left out here, so no caller
+//! can show it.
 
 use super::kind::ValueType;
 use super::layers::{Layers, Overrides, Source, Stack};
@@ -87,10 +88,15 @@ fn topic_entry(stack: Stack, setting: &Setting) -> Option<Described> {
     })
 }
 
-fn broker_entry(key: &BrokerKey, synonyms: Vec<Synonym>) -> Described {
+fn broker_entry(key: &BrokerKey, mut synonyms: Vec<Synonym>) -> Described {
+    let is_secret = key.kind.value_type() == ValueType::Password;
+    if is_secret {
+        synonyms.iter_mut().for_each(|synonym| synonym.value.clear());
+    }
+    let shown = synonyms.first().filter(|_| !is_secret);
     Described {
         name: key.name,
-        value: synonyms.first().and_then(|first| key.kind.canonical(&first.value).ok()),
+        value: shown.and_then(|first| key.kind.canonical(&first.value).ok()),
         source: source(&synonyms),
         read_only: !key.is_dynamic(),
         value_type: key.kind.value_type(),

@@ -12,7 +12,7 @@ use super::error::{ConfigError, InvalidSetting, Origin};
 /// Kafka's own example is 6 KiB.
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
-#[derive(Debug)]
+/// Not `Debug`: the value may be a password.
 pub(super) struct Entry {
     /// In lower case, as every known key is.
     pub key: String,

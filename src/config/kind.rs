@@ -18,6 +18,7 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +32,9 @@ pub(super) enum Kind {
     /// An amount each second.
     Rate,
     Text,
+    /// Text that is never shown. Read it with `Statics::secret`.
+    #[allow(dead_code)]
+    Password,
     OneOf(&'static [&'static str]),
     List,
     SomeOf(&'static [&'static str]),
@@ -54,6 +58,7 @@ impl Kind {
             Self::Long(_) => ValueType::Long,
             Self::Ratio | Self::Rate => ValueType::Double,
             Self::Text | Self::OneOf(_) => ValueType::String,
+            Self::Password => ValueType::Password,
             Self::List | Self::SomeOf(_) | Self::Replicas => ValueType::List,
         }
     }
@@ -82,7 +87,7 @@ impl Kind {
                 let rate = text.parse::<f64>().ok().filter(|rate| (1.0..=f64::MAX).contains(rate));
                 rate.map(|rate| format!("{rate:?}").to_uppercase())
             }
-            Self::Text => Some(text.to_owned()),
+            Self::Text | Self::Password => Some(text.to_owned()),
             Self::OneOf(choices) => choices.contains(&text).then(|| text.to_owned()),
             Self::List => Some(items(text).collect::<Vec<_>>().join(",")),
             // A blank item is refused, or a stray "," would turn retention off.
@@ -104,6 +109,7 @@ impl fmt::Display for Kind {
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Rate => f.write_str("a number from 1"),
             Self::Text => f.write_str("text"),
+            Self::Password => f.write_str("secret text"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List => f.write_str("a list with commas"),
             Self::SomeOf(choices) => write!(f, "any of {}", choices.join(", ")),

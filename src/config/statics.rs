@@ -5,12 +5,14 @@ use std::str::FromStr;
 
 use super::error::{ConfigError, InvalidSetting, Origin};
 use super::input::Entry;
+use super::kind::ValueType;
 use super::layers::{Overrides, typed};
 use super::table::{self, BROKER_KEYS, BrokerKey, Setting, foreign};
+use crate::types::Secret;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Statics {
-    /// Only keys of the table, with canonical values. So nothing secret is kept.
+    /// Only keys of the table, with canonical values.
     entries: BTreeMap<&'static str, Entry>,
     pub warnings: Vec<String>,
 }
@@ -77,6 +79,12 @@ impl Statics {
         given.or(setting.default).unwrap_or_default()
     }
 
+    /// `None` if it is not set.
+    #[allow(dead_code)]
+    pub fn secret(&self, setting: &Setting) -> Option<Secret> {
+        self.is_set(setting).then(|| Secret::new(self.text(setting)))
+    }
+
     pub fn get<T: FromStr>(&self, setting: &Setting) -> T {
         typed(setting, self.text(setting))
     }
@@ -90,8 +98,13 @@ impl Statics {
         self.warnings.push(self.invalid(setting, problem).to_string());
     }
 
+    /// A password's value is left empty.
     pub fn values(&self) -> Overrides {
-        self.entries.iter().map(|(name, entry)| (name.to_string(), entry.value.clone())).collect()
+        let shown = |name: &str, entry: &Entry| match table::broker_key(name) {
+            Some(key) if key.kind.value_type() != ValueType::Password => entry.value.clone(),
+            _ => String::new(),
+        };
+        self.entries.iter().map(|(name, entry)| (name.to_string(), shown(name, entry))).collect()
     }
 }
 

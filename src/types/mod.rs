@@ -5,6 +5,7 @@ mod counters;
 mod format;
 mod ids;
 mod numbers;
+mod secret;
 mod topic_name;
 
 #[cfg(test)]
@@ -17,4 +18,5 @@ pub use ids::{ClusterId, FolderId, Incarnation, PartitionId, TopicId, VoterId};
 pub use numbers::{
     BrokerEpoch, CoreId, LeaderEpoch, NodeId, Offset, Position, ProducerId, Timestamp,
 };
+pub use secret::Secret;
 pub use topic_name::{InvalidTopicName, TopicName};
