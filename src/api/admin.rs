@@ -18,8 +18,7 @@ use crate::types::NodeId;
 pub(super) fn refuse_repeats<K: Clone + Eq + Hash, P>(
     parts: impl IntoIterator<Item = (K, Result<P, Refusal>)>,
 ) -> Vec<(K, Result<P, Refusal>)> {
-    let message = "The request names this topic more than once.";
-    let repeated = Refusal::new(ResponseError::InvalidRequest, message);
+    let repeated = repeated();
     let mut places = HashMap::new();
     let mut distinct: Vec<(K, Result<P, Refusal>)> = Vec::new();
     for (key, part) in parts {
@@ -32,6 +31,10 @@ pub(super) fn refuse_repeats<K: Clone + Eq + Hash, P>(
         }
     }
     distinct
+}
+
+pub(super) fn repeated() -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, "The request names this topic more than once.")
 }
 
 /// Submits a command within a request's timeout.
@@ -66,7 +69,11 @@ where
     let parts: Vec<_> =
         parts.into_iter().map(|(key, part)| (key, part.map(|part| accepted.push(part)))).collect();
     let count = accepted.len();
-    let outcome = submit(context, timeout_ms, command(accepted)).await;
+    // A caller without permission must not be able to keep the controller busy.
+    let outcome = match count {
+        0 => Ok(Vec::new()),
+        _ => submit(context, timeout_ms, command(accepted)).await,
+    };
     let mut results = outcome.unwrap_or_else(|refusal| vec![Err(refusal); count]).into_iter();
     let mut next_result = |()| results.next().expect("a command answers each of its parts");
     parts.into_iter().map(|(key, part)| (key, part.and_then(&mut next_result))).collect()

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::Sessions;
+use super::{Permits, Sessions};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
-use crate::security::Principal;
+use crate::security::{Principal, Subject};
 use crate::shard::Shard;
 use crate::types::ClusterId;
 
@@ -25,6 +25,7 @@ pub struct Context {
     pub peer: SocketAddr,
     /// Set by the TLS handshake and by each login.
     pub principal: RefCell<Principal>,
+    pub permits: RefCell<Permits>,
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,
@@ -33,6 +34,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// Who the caller is to the ACLs. `None` while they are off.
+    pub(super) fn subject(&self) -> Option<Subject> {
+        let authorizer = self.config.authorizer.as_ref()?;
+        Some(Subject::new(authorizer, &self.principal.borrow(), self.peer.ip()))
+    }
+
     /// The metadata that this core serves. Every partition in it has been opened.
     pub fn image(&self) -> Arc<Image> {
         Arc::clone(&self.shard.view().image)

@@ -16,9 +16,9 @@ use crate::metadata::Image;
 use crate::shard::{self, Answer, Asks, Purpose, View, in_coordinator_terms};
 use crate::types::{CoreId, PartitionId, TopicId};
 
-const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
+pub(super) const FIRST_VERSION_WITH_MANY_KEYS: i16 = 4;
+pub(super) const GROUP: i8 = 0;
+pub(super) const TRANSACTION: i8 = 1;
 /// If the topic takes longer, the client is told to ask again.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Every consumer asks again several times a second.

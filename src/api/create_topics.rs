@@ -15,7 +15,7 @@ use crate::controller::{CreateTopics, Mode, NewTopic, Refusal};
 use crate::metadata::{Image, Topic};
 use crate::types::TopicId;
 
-const FIRST_VERSION_WITH_SETTINGS: i16 = 5;
+pub(super) const FIRST_VERSION_WITH_SETTINGS: i16 = 5;
 /// In place of a count: the node's default.
 const DEFAULT: i16 = -1;
 

@@ -48,11 +48,12 @@ fn doomed(name: Option<&TopicName>, id: Uuid) -> Result<Doomed, Refusal> {
     match (name, id.is_nil()) {
         (Some(name), true) => Ok(Doomed::Name(name.to_string())),
         (None, false) => Ok(Doomed::Id(TopicId(id))),
-        _ => Err(Refusal::new(
-            ResponseError::InvalidRequest,
-            "Give either the topic's name or its id.",
-        )),
+        _ => Err(ambiguous()),
     }
+}
+
+pub(super) fn ambiguous() -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, "Give either the topic's name or its id.")
 }
 
 fn disabled(version: i16) -> Refusal {

@@ -12,7 +12,13 @@ pub async fn handle(context: &Context, _: DescribeLoadRequest, _: i16) -> Descri
     let (disk_total_bytes, disk_free_bytes) =
         blocking::run(Lane::Foreground, move || space(&folders)).await;
     let cores = context.shard.load_of_node().await;
-    DescribeLoadResponse { node: context.config.node_id, disk_total_bytes, disk_free_bytes, cores }
+    DescribeLoadResponse {
+        error_code: 0,
+        node: context.config.node_id,
+        disk_total_bytes,
+        disk_free_bytes,
+        cores,
+    }
 }
 
 /// The total and the free bytes, without those reserved for root. Folders may share a file system.

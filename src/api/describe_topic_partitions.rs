@@ -16,7 +16,8 @@ use super::Context;
 use super::description::{
     TOPIC_OPERATIONS, broker_ids, leader_id, missing, offline_replicas, text, topic_name,
 };
-use crate::metadata::{Image, Topic};
+use super::guard::Access;
+use crate::metadata::{Image, Operation, ResourceType, Topic};
 
 pub async fn handle(
     context: &Context,
@@ -34,17 +35,27 @@ pub async fn handle(
     let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
     let limit = limit.min(context.config.describe_partitions_max).max(1);
     let image = context.image();
-    if names.is_empty() {
-        page(
-            context,
-            &image,
-            image.topics_from(start.0).map(|topic| topic.name.as_str()),
-            start,
-            limit,
-        )
+    let access = Access::of::<DescribeTopicPartitionsRequest>(context);
+    let (describe, topic) = (Operation::Describe, ResourceType::Topic);
+    // Filtered before paging, or a cursor could name a hidden topic.
+    let (mut response, denied) = if names.is_empty() {
+        let all = image.topics_from(start.0).map(|topic| topic.name.as_str());
+        let shown =
+            all.filter(|name| access.as_ref().is_none_or(|it| it.has(describe, topic, name)));
+        (page(context, &image, shown, start, limit), Vec::new())
     } else {
-        page(context, &image, names.range(start.0..).copied(), start, limit)
+        let (shown, denied): (Vec<&str>, _) = (names.range(start.0..))
+            .partition(|name| access.as_ref().is_none_or(|it| it.may(describe, topic, name)));
+        (page(context, &image, shown.into_iter(), start, limit), denied)
+    };
+    for reply in &mut response.topics {
+        let held =
+            access.as_ref().zip(reply.name.as_ref()).map(|(it, name)| it.operations(topic, name));
+        reply.topic_authorized_operations = held.unwrap_or(TOPIC_OPERATIONS);
     }
+    let code = ResponseError::TopicAuthorizationFailed.code();
+    response.topics.extend(denied.into_iter().map(|name| failed(name, code)));
+    response
 }
 
 fn page<'a>(
@@ -64,8 +75,7 @@ fn page<'a>(
         }
         let Some(topic) = image.topic(name) else {
             let (error_code, is_internal) = missing(name);
-            let reply = failed(name, error_code).with_is_internal(is_internal);
-            response.topics.push(reply.with_topic_authorized_operations(TOPIC_OPERATIONS));
+            response.topics.push(failed(name, error_code).with_is_internal(is_internal));
             continue;
         };
         let count = topic.partitions.len();
@@ -99,7 +109,6 @@ fn describe(context: &Context, image: &Image, topic: &Topic, indexes: Range<usiz
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
 }
 
 fn failed(name: &str, error_code: i16) -> TopicReply {

@@ -17,18 +17,29 @@ pub async fn handle(
     request: ElectLeadersRequest,
     version: i16,
 ) -> ElectLeadersResponse {
-    let mut response = ElectLeadersResponse::default();
-    let outcome = elect(context, &request).await.unwrap_or_else(|refusal| {
-        if version >= FIRST_VERSION_WITH_ERROR_CODE {
-            response.error_code = refusal.error.code();
-        }
-        let topics = request.topic_partitions.iter().flatten().map(|asked| TopicElections {
-            topic: asked.topic.to_string(),
-            results: asked.partitions.iter().map(|&index| (index, Err(refusal.clone()))).collect(),
-        });
-        topics.collect()
+    match elect(context, &request).await {
+        Ok(outcome) => ElectLeadersResponse::default()
+            .with_replica_election_results(outcome.into_iter().map(describe).collect()),
+        Err(refusal) => refuse(&request, version, refusal),
+    }
+}
+
+pub(super) fn refuse(
+    request: &ElectLeadersRequest,
+    version: i16,
+    refusal: Refusal,
+) -> ElectLeadersResponse {
+    let topics = request.topic_partitions.iter().flatten().map(|asked| TopicElections {
+        topic: asked.topic.to_string(),
+        results: asked.partitions.iter().map(|&index| (index, Err(refusal.clone()))).collect(),
     });
-    response.with_replica_election_results(outcome.into_iter().map(describe).collect())
+    ElectLeadersResponse::default()
+        .with_error_code(if version >= FIRST_VERSION_WITH_ERROR_CODE {
+            refusal.error.code()
+        } else {
+            0
+        })
+        .with_replica_election_results(topics.map(describe).collect())
 }
 
 async fn elect(

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::context::millis;
 use super::fetch_session::{Session, Wanted};
+use super::guard::Gate;
 use super::leader_hints::LeaderHints;
 use super::meters::{DataApi, note_refusals};
 use super::{Context, Outcome};
@@ -32,6 +33,7 @@ struct Fetch<'a> {
     context: &'a Context,
     preamble: Preamble,
     fetcher: Fetcher,
+    gate: Gate<'a>,
     bytes_max: usize,
 }
 
@@ -48,7 +50,11 @@ struct Draft {
 pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> Outcome {
     let Preamble { version, correlation_id, .. } = preamble;
     let request: FetchRequest = wire::decode_request(frame, version)?;
-    let opened = fetcher_of(&context, &request, version).and_then(|fetcher| {
+    let replica = request.replica_id.0.max(request.replica_state.replica_id.0);
+    let gate = Gate::for_fetch(&context, replica);
+    // One who only claims to be a follower must get none of a follower's privileges.
+    let follower = (replica >= 0 && !gate.is_shut()).then_some(NodeId(replica));
+    let opened = fetcher_of(&context, &request, follower, version).and_then(|fetcher| {
         let mut sessions = context.sessions.borrow_mut();
         Ok((sessions.begin(&request, version, &fetcher, &context.shard)?, fetcher))
     });
@@ -59,12 +65,15 @@ pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> O
             return Ok(Some(reply.encode(correlation_id, version)?));
         }
     };
+    if context.config.authorizer.is_some() {
+        session.review(context.shard.view().image.acls());
+    }
     let bytes_max = context.config.fetch_bytes_max.min(request.max_bytes.max(0) as usize);
     let min_bytes = bytes_max.min(request.min_bytes.max(0) as usize);
     let wait = (request.max_wait_ms > 0).then(|| millis(request.max_wait_ms));
     drop(request);
 
-    let fetch = Fetch { context: &context, preamble, fetcher, bytes_max };
+    let fetch = Fetch { context: &context, preamble, fetcher, gate, bytes_max };
     let partitions = fetch.poll(&mut session, min_bytes, wait).await;
     fetch.charge_throttle(&partitions);
     context.shard.note_sent(&fetch.fetcher, &partitions);
@@ -84,12 +93,16 @@ pub(super) fn isolation_of(level: i8) -> Answer<Isolation> {
     }
 }
 
-fn fetcher_of(context: &Context, request: &FetchRequest, version: i16) -> Answer<Fetcher> {
+fn fetcher_of(
+    context: &Context,
+    request: &FetchRequest,
+    follower: Option<NodeId>,
+    version: i16,
+) -> Answer<Fetcher> {
     let isolation = isolation_of(request.isolation_level)?;
-    let replica = request.replica_id.0.max(request.replica_state.replica_id.0);
-    if replica >= 0 {
+    if let Some(follower) = follower {
         let epoch = BrokerEpoch(request.replica_state.replica_epoch);
-        return Ok(Fetcher::Follower(NodeId(replica), epoch));
+        return Ok(Fetcher::Follower(follower, epoch));
     }
     let (config, rack) = (&context.config, Some(request.rack_id.as_str()));
     let is_far = config.reads_from_rack && rack != Some("") && rack != config.rack.as_deref();
@@ -177,10 +190,8 @@ impl Fetch<'_> {
     async fn read(&self, session: &mut Session, wait: Option<Duration>) {
         let (view, mut asks) = (self.context.shard.view(), Asks::default());
         for (token, wanted) in session.listed().filter(|(_, wanted)| wanted.answer.is_none()) {
-            let owner = match &wanted.topic {
-                TopicKey::Name(name) => view.locate(name, wanted.index),
-                TopicKey::Id(id) => view.by_id(*id).and_then(|route| route.locate(wanted.index)),
-            };
+            let owner =
+                self.gate.route(&view, &wanted.topic).and_then(|it| it.locate(wanted.index));
             asks.push(owner, (wanted.request, token));
         }
         let watch = (session.is_kept() || wait.is_some()).then(|| Arc::clone(&session.watch));
@@ -277,8 +288,10 @@ impl Fetch<'_> {
     }
 }
 
+/// A topic that is closed to the reader is answered like one that does not exist.
 fn is_unknown(answer: &Answer<Read>) -> bool {
-    matches!(answer, Err(ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId))
+    use ResponseError::{TopicAuthorizationFailed, UnknownTopicId, UnknownTopicOrPartition};
+    matches!(answer, Err(UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed))
 }
 
 /// The reply's first batch goes whole whatever the limit, or a consumer could never pass it. Other

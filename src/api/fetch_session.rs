@@ -16,6 +16,8 @@ use slab::Slab;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use super::guard::Stamp;
+use crate::metadata::Acls;
 use crate::shard::{Answer, Fetcher, Read, ReadRequest, Reading, Shard, Watch};
 use crate::types::{LeaderEpoch, Offset, TopicId};
 use crate::wire::{FetchReply, FetchedPartition, TopicKey};
@@ -48,6 +50,8 @@ pub struct Session {
     /// The tokens of the partitions that are not parked.
     listed: Vec<usize>,
     next_rank: u64,
+    /// The ACLs under which the parked partitions were allowed.
+    allowed_under: Stamp,
 }
 
 pub struct Wanted {
@@ -95,6 +99,7 @@ impl Sessions {
                 partitions: Slab::new(),
                 listed: Vec::new(),
                 next_rank: 0,
+                allowed_under: Stamp::default(),
             }
         } else {
             let at = at.ok_or(ResponseError::FetchSessionIdNotFound)?;
@@ -148,6 +153,14 @@ impl Session {
     /// Parked ones too.
     pub(super) fn partition_count(&self) -> usize {
         self.partitions.len()
+    }
+
+    /// Lists every partition if the ACLs have changed, so that each is checked again.
+    pub(super) fn review(&mut self, acls: &Arc<Acls>) {
+        if self.allowed_under.renew(acls) {
+            let tokens: Vec<_> = self.tokens.values().copied().collect();
+            tokens.into_iter().for_each(|token| self.list(token));
+        }
     }
 
     /// Lists the partitions that have changed, and begins to count towards `min_bytes`.

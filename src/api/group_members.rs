@@ -13,12 +13,18 @@ use super::coordinator::{ask, ask_deferred, code, locate};
 use crate::coordinator::{Caller, Groups};
 use crate::shard::Purpose;
 
-const FIRST_JOIN_VERSION_WITH_NULL_PROTOCOL: i16 = 7;
+pub(super) const FIRST_JOIN_VERSION_WITH_NULL_PROTOCOL: i16 = 7;
 const FIRST_LEAVE_VERSION_WITH_MEMBERS: i16 = 3;
 
 fn caller(context: &Context, member_id: &str, client_id: StrBytes, version: i16) -> Caller {
     let unique = if member_id.is_empty() { Uuid::new_v4() } else { Uuid::nil() };
-    Caller { client_id, host: context.peer.ip().to_canonical(), unique, version }
+    Caller {
+        client_id,
+        host: context.peer.ip().to_canonical(),
+        unique,
+        version,
+        subject: context.subject(),
+    }
 }
 
 pub async fn join(

@@ -25,8 +25,8 @@ use crate::coordinator::{Groups, Stability};
 use crate::shard::{Answer, Purpose};
 use crate::types::Offset;
 
-const FIRST_FETCH_VERSION_WITH_ONE_ERROR: i16 = 2;
-const FIRST_FETCH_VERSION_WITH_GROUPS: i16 = 8;
+pub(super) const FIRST_FETCH_VERSION_WITH_ONE_ERROR: i16 = 2;
+pub(super) const FIRST_FETCH_VERSION_WITH_GROUPS: i16 = 8;
 
 pub async fn commit(
     context: &Context,

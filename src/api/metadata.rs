@@ -17,9 +17,10 @@ use super::description::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, controller_id, is_reachable, leader_id,
     listening_brokers, missing, offline_replicas, text, topic_name,
 };
+use super::guard::Access;
 use crate::controller::{CreateTopics, Mode, NewTopic, PARTITIONS_PER_COMMAND_MAX};
 use crate::coordinator::OFFSETS_TOPIC;
-use crate::metadata::{Image, Partition, Topic};
+use crate::metadata::{Image, Operation, Partition, ResourceType, Topic};
 use crate::types::{self, NodeId, TopicId};
 
 /// Earlier versions have the field for an id, and may not use it.
@@ -36,7 +37,7 @@ enum Asked {
 
 pub async fn handle(context: &Context, request: MetadataRequest, version: i16) -> MetadataResponse {
     let is_by_id = |topic: &MetadataRequestTopic| topic.name.is_none() || !topic.topic_id.is_nil();
-    let asked = match request.topics {
+    let mut asked = match request.topics {
         None => Asked::All,
         // Version 0 has no null.
         Some(topics) if version == 0 && topics.is_empty() => Asked::All,
@@ -45,11 +46,14 @@ pub async fn handle(context: &Context, request: MetadataRequest, version: i16) -
         }
         Some(topics) => distinct(topics),
     };
-    if let Asked::Names(names) = &asked
-        && request.allow_auto_topic_creation
-        && context.config.auto_create_topics
-    {
-        auto_create(context, names).await;
+    let access = Access::of::<MetadataRequest>(context);
+    let creates = request.allow_auto_topic_creation && context.config.auto_create_topics;
+    let mut denied = Vec::new();
+    if let Asked::Names(names) = &mut asked {
+        denied.extend(access.iter().flat_map(|access| withhold(access, names, creates)));
+        if creates {
+            auto_create(context, names).await;
+        }
     }
 
     let image = context.image();
@@ -57,17 +61,42 @@ pub async fn handle(context: &Context, request: MetadataRequest, version: i16) -
         .with_brokers(brokers(context, &image))
         .with_cluster_id(Some(text(context.cluster_id)))
         .with_controller_id(controller_id(context, &image))
-        .with_topics(topics(context, &image, asked, version));
+        .with_topics(topics(context, &image, access.as_ref(), asked, version));
     // Decoding leaves these flags unset in the versions whose replies lack the fields.
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations =
+            access.as_ref().map_or(CLUSTER_OPERATIONS, Access::cluster_operations);
     }
     if request.include_topic_authorized_operations {
-        for topic in response.topics.iter_mut().filter(|topic| topic.name.is_some()) {
-            topic.topic_authorized_operations = TOPIC_OPERATIONS;
+        for topic in &mut response.topics {
+            let Some(name) = &topic.name else { continue };
+            let held = access.as_ref().map(|it| it.operations(ResourceType::Topic, name));
+            topic.topic_authorized_operations = held.unwrap_or(TOPIC_OPERATIONS);
         }
     }
+    response.topics.extend(denied);
     response
+}
+
+/// Takes out and answers the names that the caller may not describe, or would create and may not.
+fn withhold(
+    access: &Access,
+    names: &mut Vec<TopicName>,
+    creates: bool,
+) -> Vec<MetadataResponseTopic> {
+    let may = |operation, name: &str| access.may(operation, ResourceType::Topic, name);
+    let hidden: Vec<_> = names.extract_if(.., |name| !may(Operation::Describe, name)).collect();
+    let is_checked = creates && !access.has_on_cluster(Operation::Create);
+    let uncreated = names.extract_if(.., |name| {
+        is_checked && access.image.topic(name).is_none() && !may(Operation::Create, name)
+    });
+    let uncreated =
+        uncreated.map(|name| denied().with_is_internal(missing(&name).1).with_name(Some(name)));
+    uncreated.chain(hidden.into_iter().map(|name| denied().with_name(Some(name)))).collect()
+}
+
+fn denied() -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_error_code(ResponseError::TopicAuthorizationFailed.code())
 }
 
 /// As in Kafka, one id makes the whole request one by id.
@@ -144,6 +173,7 @@ fn brokers(context: &Context, image: &Image) -> Vec<MetadataResponseBroker> {
 fn topics(
     context: &Context,
     image: &Image,
+    access: Option<&Access>,
     asked: Asked,
     version: i16,
 ) -> Vec<MetadataResponseTopic> {
@@ -158,15 +188,23 @@ fn topics(
                 .with_is_internal(is_internal)
         }
     };
+    let is_shown = |topic: &Topic, check: fn(&Access, Operation, ResourceType, &str) -> bool| {
+        access.is_none_or(|it| {
+            check(it, Operation::Describe, ResourceType::Topic, topic.name.as_str())
+        })
+    };
     let by_id = |id| match image.topic_by_id(TopicId(id)) {
-        Some(topic) => describe(topic),
+        Some(topic) if is_shown(topic, Access::may) => describe(topic),
+        Some(_) => denied().with_name(None).with_topic_id(id),
         None => MetadataResponseTopic::default()
             .with_error_code(ResponseError::UnknownTopicId.code())
             .with_name(None)
             .with_topic_id(id),
     };
     match asked {
-        Asked::All => image.topics().map(|topic| describe(topic)).collect(),
+        Asked::All => {
+            image.topics().filter(|it| is_shown(it, Access::has)).map(|it| describe(it)).collect()
+        }
         Asked::Names(names) => names.into_iter().map(by_name).collect(),
         Asked::Ids(ids) => ids.into_iter().map(by_id).collect(),
     }

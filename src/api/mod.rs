@@ -2,6 +2,7 @@
 //!
 //! A handler turns a request into a [`Response`]. It never sees a socket.
 
+mod acls;
 mod admin;
 mod alter_configs;
 mod alter_replica_log_dirs;
@@ -25,6 +26,7 @@ mod fetch_session;
 mod group_admin;
 mod group_members;
 mod group_offsets;
+mod guard;
 mod init_producer_id;
 mod layout;
 mod leader_hints;
@@ -50,6 +52,7 @@ use kafka_protocol::protocol::{Message, Request};
 
 pub use context::Context;
 pub use fetch_session::Sessions;
+pub use guard::Permits;
 
 use crate::config::loggers;
 use crate::wire::{self, Preamble, Response, WireError};
@@ -89,27 +92,28 @@ struct Handler {
     start: Start,
 }
 
+/// Produce and Fetch check each partition at a [`guard::Gate`].
 enum Start {
     /// Takes effect on admission, so that a pipelined producer's writes can be coalesced.
     Produce,
-    InTurn(Order, fn(Rc<Context>, Preamble, Bytes) -> LocalBoxFuture<'static, Outcome>),
+    Fetch,
+    InTurn(fn(Rc<Context>, Preamble, Bytes) -> Result<guard::Guarded, WireError>),
 }
 
-/// A row for a handler that returns its API's response type, at every version of the request.
-/// With a third word, the handler also takes the client id.
+/// A row for a handler that returns its API's response type, at every version of the request. The
+/// guard says who may call it. With a fourth word, the handler also takes the client id.
 macro_rules! handler {
-    ($request:ty, $handle:path $(, $client_id:ident)?) => {
+    ($request:ty, $guard:path, $handle:path $(, $client_id:ident)?) => {
         Handler {
             key: <$request>::KEY,
             versions: <$request>::VERSIONS.min..=<$request>::VERSIONS.max,
-            start: Start::InTurn(Order::HoldsBack, |context, preamble, frame| {
-                Box::pin(async move {
-                    let Preamble { version, correlation_id, .. } = preamble;
-                    $(let $client_id = wire::client_id::<$request>(&frame, version)?;)?
-                    let request = wire::decode_request::<$request>(frame, version)?;
-                    let response = $handle(&context, request, version $(, $client_id)?).await;
-                    Ok(Some(Response::encode(correlation_id, &response, version)?))
-                })
+            start: Start::InTurn(|context, preamble, frame| {
+                let version = preamble.version;
+                $(let $client_id = wire::client_id::<$request>(&frame, version)?;)?
+                let handle = async move |context: &Context, request: $request| {
+                    $handle(context, request, version $(, $client_id)?).await
+                };
+                Ok(guard::serve(context, preamble, frame, $guard, handle))
             }),
         }
     };
@@ -126,60 +130,130 @@ static HANDLERS: &[Handler] = &[
     Handler {
         key: FetchRequest::KEY,
         versions: FetchRequest::VERSIONS.min..=FetchRequest::VERSIONS.max,
-        start: Start::InTurn(Order::Overlaps, |context, preamble, frame| {
-            Box::pin(fetch::handle(context, preamble, frame))
-        }),
+        start: Start::Fetch,
     },
-    handler!(OffsetCommitRequest, group_offsets::commit),
-    handler!(HeartbeatRequest, group_members::heartbeat),
-    handler!(ConsumerGroupHeartbeatRequest, group_members::consumer_heartbeat, client_id),
-    handler!(EndTxnRequest, transactions::end),
-    handler!(AddPartitionsToTxnRequest, transactions::add_partitions),
-    handler!(WriteTxnMarkersRequest, transactions::write_markers),
-    handler!(TxnOffsetCommitRequest, transactional_writes::commit_offsets),
-    handler!(AddOffsetsToTxnRequest, transactions::add_offsets),
-    handler!(ListOffsetsRequest, list_offsets::handle),
-    handler!(MetadataRequest, metadata::handle),
-    handler!(ApiVersionsRequest, api_versions::handle),
-    handler!(FindCoordinatorRequest, coordinator::find),
-    handler!(JoinGroupRequest, group_members::join, client_id),
-    handler!(SyncGroupRequest, group_members::sync),
-    handler!(LeaveGroupRequest, group_members::leave),
-    handler!(OffsetFetchRequest, group_offsets::fetch),
-    handler!(OffsetDeleteRequest, group_offsets::delete),
-    handler!(ListGroupsRequest, group_admin::list),
-    handler!(DescribeGroupsRequest, group_admin::describe),
-    handler!(ConsumerGroupDescribeRequest, group_admin::describe_consumers),
-    handler!(DeleteGroupsRequest, group_admin::delete),
-    handler!(ListTransactionsRequest, transaction_admin::list),
-    handler!(DescribeTransactionsRequest, transaction_admin::describe),
-    handler!(DescribeProducersRequest, transaction_admin::describe_producers),
-    handler!(CreateTopicsRequest, create_topics::handle),
-    handler!(DeleteTopicsRequest, delete_topics::handle),
-    handler!(DeleteRecordsRequest, delete_records::handle),
-    handler!(InitProducerIdRequest, init_producer_id::handle),
-    handler!(OffsetForLeaderEpochRequest, offset_for_leader_epoch::handle),
-    handler!(DescribeConfigsRequest, describe_configs::handle),
-    handler!(AlterConfigsRequest, alter_configs::handle),
-    handler!(AlterReplicaLogDirsRequest, alter_replica_log_dirs::handle),
-    handler!(DescribeLogDirsRequest, describe_log_dirs::handle),
-    handler!(CreatePartitionsRequest, create_partitions::handle),
-    handler!(ElectLeadersRequest, elect_leaders::handle),
-    handler!(AlterPartitionReassignmentsRequest, reassignments::alter),
-    handler!(ListPartitionReassignmentsRequest, reassignments::list),
-    handler!(UnregisterBrokerRequest, reassignments::unregister_broker),
-    handler!(IncrementalAlterConfigsRequest, alter_configs::handle_incremental),
-    handler!(DescribeQuorumRequest, quorum::describe),
-    handler!(AddRaftVoterRequest, quorum::add_voter),
-    handler!(RemoveRaftVoterRequest, quorum::remove_voter),
-    handler!(DescribeClusterRequest, describe_cluster::handle),
-    handler!(DescribeTopicPartitionsRequest, describe_topic_partitions::handle),
+    handler!(OffsetCommitRequest, guard::offsets::commit, group_offsets::commit),
+    handler!(HeartbeatRequest, guard::groups::heartbeat, group_members::heartbeat),
+    handler!(
+        ConsumerGroupHeartbeatRequest,
+        guard::groups::consumer_heartbeat,
+        group_members::consumer_heartbeat,
+        client_id
+    ),
+    handler!(EndTxnRequest, guard::transactions::end, transactions::end),
+    handler!(
+        AddPartitionsToTxnRequest,
+        guard::transactions::add_partitions,
+        transactions::add_partitions
+    ),
+    handler!(
+        WriteTxnMarkersRequest,
+        guard::transactions::write_markers,
+        transactions::write_markers
+    ),
+    handler!(
+        TxnOffsetCommitRequest,
+        guard::offsets::commit_in_transaction,
+        transactional_writes::commit_offsets
+    ),
+    handler!(AddOffsetsToTxnRequest, guard::transactions::add_offsets, transactions::add_offsets),
+    handler!(ListOffsetsRequest, guard::topics::list_offsets, list_offsets::handle),
+    handler!(MetadataRequest, guard::in_handler, metadata::handle),
+    handler!(ApiVersionsRequest, guard::anybody, api_versions::handle),
+    handler!(FindCoordinatorRequest, guard::groups::find_coordinator, coordinator::find),
+    handler!(JoinGroupRequest, guard::groups::join, group_members::join, client_id),
+    handler!(SyncGroupRequest, guard::groups::sync, group_members::sync),
+    handler!(LeaveGroupRequest, guard::groups::leave, group_members::leave),
+    handler!(OffsetFetchRequest, guard::offsets::fetch, group_offsets::fetch),
+    handler!(OffsetDeleteRequest, guard::offsets::delete, group_offsets::delete),
+    handler!(ListGroupsRequest, guard::groups::list, group_admin::list),
+    handler!(DescribeGroupsRequest, guard::groups::describe, group_admin::describe),
+    handler!(
+        ConsumerGroupDescribeRequest,
+        guard::groups::describe_consumers,
+        group_admin::describe_consumers
+    ),
+    handler!(DeleteGroupsRequest, guard::groups::delete, group_admin::delete),
+    handler!(ListTransactionsRequest, guard::transactions::list, transaction_admin::list),
+    handler!(
+        DescribeTransactionsRequest,
+        guard::transactions::describe,
+        transaction_admin::describe
+    ),
+    handler!(
+        DescribeProducersRequest,
+        guard::topics::describe_producers,
+        transaction_admin::describe_producers
+    ),
+    handler!(CreateTopicsRequest, guard::topics::create, create_topics::handle),
+    handler!(DeleteTopicsRequest, guard::topics::delete, delete_topics::handle),
+    handler!(DeleteRecordsRequest, guard::topics::delete_records, delete_records::handle),
+    handler!(
+        InitProducerIdRequest,
+        guard::transactions::init_producer_id,
+        init_producer_id::handle
+    ),
+    handler!(
+        OffsetForLeaderEpochRequest,
+        guard::topics::epoch_ends,
+        offset_for_leader_epoch::handle
+    ),
+    handler!(DescribeConfigsRequest, guard::configs::describe, describe_configs::handle),
+    handler!(AlterConfigsRequest, guard::configs::alter, alter_configs::handle),
+    handler!(
+        AlterReplicaLogDirsRequest,
+        guard::cluster::alter_log_dirs,
+        alter_replica_log_dirs::handle
+    ),
+    handler!(DescribeLogDirsRequest, guard::cluster::describe_log_dirs, describe_log_dirs::handle),
+    handler!(CreatePartitionsRequest, guard::topics::create_partitions, create_partitions::handle),
+    handler!(ElectLeadersRequest, guard::cluster::elect, elect_leaders::handle),
+    handler!(AlterPartitionReassignmentsRequest, guard::cluster::reassign, reassignments::alter),
+    handler!(
+        ListPartitionReassignmentsRequest,
+        guard::cluster::list_reassignments,
+        reassignments::list
+    ),
+    handler!(
+        UnregisterBrokerRequest,
+        guard::cluster::unregister_broker,
+        reassignments::unregister_broker
+    ),
+    handler!(
+        IncrementalAlterConfigsRequest,
+        guard::configs::alter_incrementally,
+        alter_configs::handle_incremental
+    ),
+    handler!(DescribeQuorumRequest, guard::cluster::describe_quorum, quorum::describe),
+    handler!(AddRaftVoterRequest, guard::cluster::add_voter, quorum::add_voter),
+    handler!(RemoveRaftVoterRequest, guard::cluster::remove_voter, quorum::remove_voter),
+    handler!(DescribeClusterRequest, guard::cluster::describe, describe_cluster::handle),
+    handler!(DescribeTopicPartitionsRequest, guard::in_handler, describe_topic_partitions::handle),
+    handler!(DescribeAclsRequest, guard::cluster::describe_acls, acls::describe),
+    handler!(CreateAclsRequest, guard::cluster::create_acls, acls::create),
+    handler!(DeleteAclsRequest, guard::cluster::delete_acls, acls::delete),
     // ringroad's own.
-    handler!(wire::own::load::DescribeLoadRequest, describe_load::handle),
-    handler!(wire::own::mirror::MirrorAppendRequest, mirror_append::handle),
-    handler!(wire::own::layout::DescribeLayoutRequest, layout::describe),
-    handler!(wire::own::layout::MoveReplicasRequest, layout::move_replicas),
-    handler!(wire::own::layout::CordonBrokerRequest, layout::cordon),
+    handler!(
+        wire::own::load::DescribeLoadRequest,
+        guard::own::describe_load,
+        describe_load::handle
+    ),
+    handler!(
+        wire::own::mirror::MirrorAppendRequest,
+        guard::own::mirror_append,
+        mirror_append::handle
+    ),
+    handler!(
+        wire::own::layout::DescribeLayoutRequest,
+        guard::own::describe_layout,
+        layout::describe
+    ),
+    handler!(
+        wire::own::layout::MoveReplicasRequest,
+        guard::own::move_replicas,
+        layout::move_replicas
+    ),
+    handler!(wire::own::layout::CordonBrokerRequest, guard::own::cordon, layout::cordon),
 ];
 
 /// Takes a connection's next frame, without its length. Call it for one frame at a time.
@@ -195,9 +269,15 @@ async fn try_admit(context: &Rc<Context>, frame: Bytes) -> Result<Pending, Hangu
     };
     match HANDLERS.iter().find(serves).map(|handler| &handler.start) {
         Some(Start::Produce) => produce::admit(context, preamble, frame).await,
-        Some(&Start::InTurn(order, start)) => {
+        Some(Start::Fetch) => {
             context.latest_request.send_replace(preamble.correlation_id);
-            Ok(Pending { outcome: start(Rc::clone(context), preamble, frame), order })
+            let outcome = Box::pin(fetch::handle(Rc::clone(context), preamble, frame));
+            Ok(Pending { outcome, order: Order::Overlaps })
+        }
+        Some(Start::InTurn(start)) => {
+            context.latest_request.send_replace(preamble.correlation_id);
+            let outcome = start(Rc::clone(context), preamble, frame)?.into_outcome();
+            Ok(Pending { outcome, order: Order::HoldsBack })
         }
         None if preamble.api_key == ApiVersionsRequest::KEY => {
             Ok(settled(Ok(Some(api_versions::refuse_version(preamble)?))))

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ProduceRequest, TransactionalId};
 use kafka_protocol::protocol::Message;
 
 use super::context::millis;
+use super::guard::Gate;
 use super::leader_hints::LeaderHints;
 use super::meters::{DataApi, note_refusals};
 use super::transactional_writes::{self, Part};
@@ -21,7 +22,7 @@ use crate::partition::Acks;
 use crate::record::{self, Batch, BatchHeader, CodecError, RecordFault, Rejection, Rules};
 use crate::shard::{self, Answer, Appended, Asks, Route, Wait};
 use crate::types::{Codec, Offset, Timestamp};
-use crate::wire::{self, Explanation, Preamble, Produce, ProducedPartition, TopicKey};
+use crate::wire::{self, Explanation, Preamble, Produce, ProducedPartition};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
@@ -53,11 +54,9 @@ pub async fn admit(
     let (view, mut asks) = (context.shard.view(), Asks::default());
     // A transaction's batches are held until its coordinator has agreed.
     let mut held = request.transactional_id.clone().map(|id| (TransactionalId(id), Vec::new()));
+    let gate = Gate::for_produce(context, request.transactional_id.as_deref(), &partitions);
     for partition in &mut partitions {
-        let route = match &partition.topic {
-            TopicKey::Id(id) => view.by_id(*id),
-            TopicKey::Name(name) => view.by_name(name),
-        };
+        let route = gate.route(&view, &partition.topic);
         let checked = match route.and_then(|route| Ok((route, route.locate(partition.index)?))) {
             Ok((route, owner)) => {
                 let incoming = Incoming { context, request: &request, version, route };

@@ -23,7 +23,7 @@ use crate::types::{self, ProducerId};
 
 const FIRST_VERSION_WITH_FENCING: i16 = 2;
 /// From here on it is a request of one broker to another.
-const FIRST_ADD_VERSION_WITH_MANY: i16 = 4;
+pub(super) const FIRST_ADD_VERSION_WITH_MANY: i16 = 4;
 const FIRST_END_VERSION_THAT_BUMPS: i16 = 5;
 
 /// Before the version `first_with_fencing`, a fenced producer has another error.
@@ -202,7 +202,14 @@ pub async fn write_markers(
             topic.partition_indexes.iter().map(move |&index| (ending, topic.name.as_str(), index))
         })
     });
-    let mut results = courier::write_here(&context.shard, markers).await.into_iter();
+    marker_results(&request, courier::write_here(&context.shard, markers).await.into_iter())
+}
+
+/// Takes a result for each partition, in the request's order.
+pub(super) fn marker_results(
+    request: &WriteTxnMarkersRequest,
+    mut results: impl Iterator<Item = Answer<()>>,
+) -> WriteTxnMarkersResponse {
     let markers = request.markers.iter().map(|marker| {
         let topics = marker.topics.iter().map(|topic| {
             let partitions =

@@ -32,6 +32,7 @@ pub(crate) fn layout_of(
         })
     });
     Layout {
+        error_code: 0,
         version: image.version(),
         brokers: brokers.collect(),
         partitions: partitions.collect(),

@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 
-use super::{Address, Connection, Error, Settings};
+use super::{Address, Connection, Error, Settings, check};
 use crate::balance::Reports;
 use crate::types::NodeId;
 use crate::wire::own::layout::BrokerLayout;
@@ -32,6 +32,7 @@ async fn read(broker: &BrokerLayout, settings: Settings) -> Result<DescribeLoadR
     let (host, port) = broker.address.clone().ok_or(Error::Omitted("the broker's address"))?;
     let mut connection = Connection::open(&Address { host, port }, settings).await?;
     let report = connection.call(&DescribeLoadRequest {}).await?;
+    check(report.error_code, Some("this needs Describe or ClusterAction on the cluster"))?;
     // Two brokers may advertise one address.
     (report.node == broker.id).then_some(report).ok_or(Error::Omitted("the broker that was asked"))
 }

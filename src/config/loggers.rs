@@ -14,9 +14,12 @@ const ROOT: &str = "root";
 pub const REQUESTS: &str = "kafka.request.logger";
 /// At DEBUG, a line whenever a replica takes up a role.
 pub const STATE_CHANGES: &str = "state.change.logger";
+/// At INFO, a line for each denial. At DEBUG, one for each permission too.
+pub const AUTHORIZER: &str = "kafka.authorizer.logger";
 /// The rest are this crate's modules. One that is not listed goes by the root.
-const LOGGERS: [&str; 9] = [
+const LOGGERS: [&str; 10] = [
     ROOT,
+    AUTHORIZER,
     REQUESTS,
     STATE_CHANGES,
     "ringroad.cluster",
@@ -97,7 +100,7 @@ pub fn is_enabled(event: &Metadata) -> bool {
     let mut path = event.target().split("::");
     let logger = match (path.next(), path.next()) {
         (Some("ringroad"), module) => format!("ringroad.{}", module.unwrap_or_default()),
-        (Some(name @ (REQUESTS | STATE_CHANGES)), _) => name.to_owned(),
+        (Some(name @ (AUTHORIZER | REQUESTS | STATE_CHANGES)), _) => name.to_owned(),
         _ => return false,
     };
     *event.level() <= level_of(&logger).1

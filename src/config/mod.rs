@@ -5,6 +5,7 @@
 //! honoured, or is said to have no effect, or is refused where accepting it would be a false promise.
 
 mod alter;
+mod authorizer;
 mod cluster;
 mod describe;
 mod error;
@@ -26,6 +27,7 @@ mod transactions;
 mod tests;
 
 pub use alter::{Alteration, Edit, Scope};
+pub use authorizer::AuthorizerConfig;
 pub use cluster::{ClusterConfig, ListedController, Roles};
 pub use describe::{Described, Synonym, describe_cluster, describe_loggers};
 pub use error::{ConfigError, InvalidSetting};

@@ -1,8 +1,10 @@
 //! The node's settings as typed values, checked against each other.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::authorizer::{self, AuthorizerConfig};
 use super::cluster::ClusterConfig;
 use super::error::{ConfigError, quote};
 use super::groups::GroupConfig;
@@ -24,6 +26,8 @@ pub struct NodeConfig {
     pub cluster: ClusterConfig,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
+    /// `None` while ACLs are off.
+    pub authorizer: Option<Arc<AuthorizerConfig>>,
     /// Those for clients. Empty exactly when the node is no broker.
     pub listeners: Vec<Listener>,
     /// The listener of other brokers from which this one fetches.
@@ -98,6 +102,7 @@ impl NodeConfig {
             check_fetch_wait(statics)?;
         }
         let log_dirs = log_dirs(statics)?;
+        let authorizer = authorizer::read(statics)?;
         let millis = |setting| Duration::from_millis(statics.get(setting));
         let unless_negative = |setting| usize::try_from(statics.get::<i64>(setting)).ok();
         let mut values = statics.values();
@@ -110,6 +115,7 @@ impl NodeConfig {
             cluster,
             groups: GroupConfig::new(statics)?,
             transactions: TransactionConfig::new(statics),
+            authorizer,
             inter_broker_listener: listeners::inter_broker(statics, &listeners)?,
             listeners,
             http: http::listener(statics)?,

@@ -45,6 +45,8 @@ commands! {
     ReassignPartitions,
     UnregisterBroker,
     ShiftReplicas,
+    CreateAcls,
+    DeleteAcls,
 }
 
 impl AnyCommand {

@@ -3,6 +3,7 @@
 //! Pure: a command brings its own random values. The checks, their order and their error codes are
 //! Kafka's. One bad part of a command is refused alone, and leaves no record.
 
+mod acls;
 mod any;
 mod assignment;
 mod brokers;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{ElectionConfig, Layers, NodeConfig};
 use crate::metadata::{Change, Image, Record, Settings};
 
+pub use acls::{ACLS_PER_COMMAND_MAX, CreateAcls, DeleteAcls};
 pub use any::AnyCommand;
 pub use brokers::{AllocateProducerIds, FenceBroker, RegisterBroker, StopBroker, UnregisterBroker};
 pub use leaders::{ElectLeaders, Election, RebalanceLeaders, TopicElections};

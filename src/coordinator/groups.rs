@@ -238,8 +238,10 @@ impl Machine for Groups {
     }
 
     fn set_image(&mut self, image: Arc<Image>, changes: TopicChanges) {
+        // They decide what a pattern matches.
+        let has_new_acls = !Arc::ptr_eq(self.env.image.acls(), image.acls());
         self.env.image = image;
-        if changes != TopicChanges::None {
+        if changes != TopicChanges::None || has_new_acls {
             self.env.topics_version += 1;
         }
         if changes == TopicChanges::Deleted {

@@ -47,6 +47,7 @@ pub use transactions::Transactions;
 
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::security::Subject;
 use crate::types::{PartitionId, TopicId, TopicName};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -73,6 +74,8 @@ pub struct Caller {
     /// Random, for a member that needs an id.
     pub unique: Uuid,
     pub version: i16,
+    /// `None` while ACLs are off.
+    pub subject: Option<Subject>,
 }
 
 impl Caller {

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use super::{Broker, Change, Partition, Reassigned, Record, Revision, Settings, Topic};
+use super::{Acls, Broker, Change, Partition, Reassigned, Record, Revision, Settings, Topic};
 use crate::config::{CORDON_ALL, CORDON_SETTING, Layers};
 use crate::types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
 
-type HashMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
+pub(super) type HashMap<K, V> =
+    imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
 
 static NO_SETTINGS: Settings = Settings::new();
 
@@ -32,6 +33,7 @@ pub struct Image {
     broker_settings: OrdMap<NodeId, Arc<Settings>>,
     cluster_settings: Arc<Settings>,
     next_producer_id: i64,
+    acls: Arc<Acls>,
 }
 
 /// Records that cannot follow the image that they were applied to.
@@ -127,6 +129,11 @@ impl Image {
         ProducerId(self.next_producer_id)
     }
 
+    /// The same `Arc` for as long as no rule changes.
+    pub fn acls(&self) -> &Arc<Acls> {
+        &self.acls
+    }
+
     /// The image that follows this one.
     pub fn apply(&self, change: &Change) -> Result<Self, ReplayError> {
         if change.base_version != self.version {
@@ -154,6 +161,9 @@ impl Image {
             if !partitions.is_empty() {
                 records.push(Record::PartitionsReassigned { topic: topic.id, partitions });
             }
+        }
+        if self.acls.count() > 0 {
+            records.push(Record::AclsCreated { acls: self.acls.iter().cloned().collect() });
         }
         records
     }
@@ -196,6 +206,14 @@ impl Image {
                 self.reassign_partitions(*topic, partitions)?;
             }
             Record::BrokerUnregistered { broker } => _ = self.brokers.remove(broker),
+            Record::AclsCreated { acls } => {
+                let all = Arc::make_mut(&mut self.acls);
+                acls.iter().for_each(|acl| all.insert(acl));
+            }
+            Record::AclsDeleted { acls } => {
+                let all = Arc::make_mut(&mut self.acls);
+                acls.iter().for_each(|acl| all.remove(acl));
+            }
         }
         Ok(())
     }

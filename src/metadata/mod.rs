@@ -4,6 +4,8 @@
 //! Pure. The same code changes the image in service and on load, so the two cannot disagree. The
 //! serde forms here are a stored format: see `docs/metadata.md` before changing one.
 
+mod acl;
+mod acls;
 mod entities;
 mod image;
 mod partition;
@@ -14,6 +16,11 @@ mod report;
 #[cfg(test)]
 mod tests;
 
+pub use acl::{
+    ANY_CODE, Acl, AclFilter, CLUSTER_NAME, Operation, PatternFilter, PatternType, Permission,
+    ResourceType, WILDCARD,
+};
+pub use acls::Acls;
 pub use entities::{Broker, BrokerState, Endpoint, Settings, Topic};
 pub use image::{Image, ReplayError};
 pub use partition::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Partition, Reassigned, Revision, Settings, Topic};
+use super::{Acl, Broker, Partition, Reassigned, Revision, Settings, Topic};
 use crate::types::{NodeId, ProducerId, TopicId};
 
 /// Records that take effect together or not at all.
@@ -48,6 +48,10 @@ pub enum Record {
     /// Its settings stay, and so does its place among any partition's replicas.
     #[serde(rename = "broker_unregistered.v1")]
     BrokerUnregistered { broker: NodeId },
+    #[serde(rename = "acls_created.v1")]
+    AclsCreated { acls: Vec<Acl> },
+    #[serde(rename = "acls_deleted.v1")]
+    AclsDeleted { acls: Vec<Acl> },
 }
 
 impl Record {
@@ -64,6 +68,7 @@ impl Record {
             | Self::ClusterSettings { .. }
             | Self::ProducerIds { .. } => 1,
             Self::PartitionsReassigned { .. } | Self::BrokerUnregistered { .. } => 2,
+            Self::AclsCreated { .. } | Self::AclsDeleted { .. } => 3,
         }
     }
 }

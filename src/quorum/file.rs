@@ -11,7 +11,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::StoreError;
 
-pub(super) const FORMAT_VERSION: u32 = 2;
+pub(super) const FORMAT_VERSION: u32 = 3;
 /// A store stays at this until it needs more, so that an upgrade can be undone until then.
 const FIRST_FORMAT: u32 = 1;
 /// Room held beyond the file's end, so that a topic can still be deleted, or its retention cut,

@@ -288,10 +288,10 @@ async fn a_store_takes_a_later_format_only_with_a_record_that_needs_it() {
 async fn a_newer_store_is_refused_untouched() {
     let dir = tempdir().unwrap();
     start(&dir).await.shutdown().await;
-    fs::rename(dir.path().join("quorum-v1.redb"), dir.path().join("quorum-v3.redb")).unwrap();
+    fs::rename(dir.path().join("quorum-v1.redb"), dir.path().join("quorum-v4.redb")).unwrap();
     let before = files(&dir);
     assert!(exists(dir.path()).unwrap());
-    assert!(matches!(start_error(ME, &dir).await, StoreError::Newer(3)));
+    assert!(matches!(start_error(ME, &dir).await, StoreError::Newer(4)));
     assert!(files(&dir) == before);
 }
 

@@ -171,6 +171,7 @@ impl Acceptor {
                 listener,
                 peer,
                 principal: RefCell::new(Principal::anonymous()),
+                permits: RefCell::default(),
                 shard: shard.clone(),
                 sessions,
                 latest_request: Default::default(),

@@ -160,6 +160,9 @@ fn sample_frames(client: &mut Client) -> Vec<Vec<u8>> {
     add(client, out, layout::MoveReplicasRequest { moves: vec![change] });
     add(client, out, naming!(CreateTopicsRequest.topics.configs, name = t()));
     add(client, out, naming!(DeleteRecordsRequest.topics.partitions, name = t()));
+    add(client, out, DescribeAclsRequest::default());
+    add(client, out, naming!(CreateAclsRequest.creations, resource_type = 2));
+    add(client, out, naming!(DeleteAclsRequest.filters, operation = 1));
     add(client, out, InitProducerIdRequest::default().with_transactional_id(None));
     add(client, out, naming!(OffsetForLeaderEpochRequest.topics.partitions, topic = t()));
     add(client, out, naming!(DescribeConfigsRequest.resources, resource_type = 2));

@@ -267,7 +267,7 @@ fn the_operator_reads_warnings_and_refusals_in_the_log() {
     assert!(node.log().contains("the nearest name is num.partitions"), "{}", node.log());
 
     let mut guarded = Node::stopped(&["authorizer.class.name=a.B"]);
-    assert!(guarded.try_boot().unwrap_err().contains("ringroad has no authorizer"));
+    assert!(guarded.try_boot().unwrap_err().contains("its only authorizer is"));
     assert!(!guarded.data().exists());
 }
 

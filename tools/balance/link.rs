@@ -55,6 +55,7 @@ impl Link {
         let request = DescribeLayoutRequest { topics };
         let attempt = async || {
             let layout = self.admin.ask_any(&request).await?;
+            ringroad::client::check(layout.error_code, Some("this needs Describe on the cluster"))?;
             if layout.version < self.version.get() {
                 let code = kafka_protocol::ResponseError::RequestTimedOut;
                 return Err(Error::Refused {

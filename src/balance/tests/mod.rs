@@ -58,7 +58,7 @@ impl World {
             is_live: true,
             is_cordoned: false,
         });
-        let layout = Layout { version: 1, brokers: brokers.collect(), partitions: Vec::new() };
+        let layout = Layout { version: 1, brokers: brokers.collect(), ..Layout::default() };
         let (traffic, clutter, counters) = Default::default();
         Self { layout, traffic, clutter, seconds: 0, counters }
     }
@@ -131,7 +131,16 @@ impl World {
             let replicas = held.remove(&node).unwrap_or_default();
             let cores = vec![CoreLoad { core: CoreId(0), uptime_us, cpu_us: 0, replicas }];
             let (disk_total_bytes, disk_free_bytes) = (DISK_BYTES, self.free_bytes(node));
-            (node, DescribeLoadResponse { node, disk_total_bytes, disk_free_bytes, cores })
+            (
+                node,
+                DescribeLoadResponse {
+                    error_code: 0,
+                    node,
+                    disk_total_bytes,
+                    disk_free_bytes,
+                    cores,
+                },
+            )
         });
         reports.collect()
     }

@@ -49,11 +49,9 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
         "unclean.leader.election.interval.ms",
     ]),
     (NO_TIERS, &["remote.*", "rlmm.config.*", "rsm.config.*"]),
-    ("every listener is plaintext, with no login or authorisation", &[
-        "allow.everyone.if.no.acl.found", "authorizer.class.name",
+    ("every listener is plaintext, with no login", &[
         "connection.failed.authentication.delay.ms", "connections.max.reauth.ms",
         "delegation.token.*", "principal.builder.class", "sasl.*", "security.providers", "ssl.*",
-        "super.users",
     ]),
     ("all listeners share the node's settings", &["listener.name.*"]),
     ("ringroad has no quotas", &[
@@ -93,11 +91,6 @@ pub(in crate::config) struct Protection {
 }
 
 pub(in crate::config) const PROTECTIONS: &[Protection] = &[
-    Protection {
-        name: "authorizer.class.name",
-        is_asked_by: |class| !class.is_empty(),
-        exposure: "ringroad has no authorizer, so every client could do everything",
-    },
     Protection {
         name: "create.topic.policy.class.name",
         is_asked_by: |class| !class.is_empty(),

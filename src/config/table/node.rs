@@ -237,6 +237,16 @@ settings! {
         .means("The segment.bytes of __consumer_offsets, when it is created. Smaller segments \
             are compacted sooner, and so load faster.");
 
+    AUTHORIZER = setting("authorizer.class.name", Kind::Text)
+        .default("")
+        .means("With org.apache.kafka.metadata.authorizer.StandardAuthorizer, ACLs decide who may \
+            do what. Any other class stops the start.");
+    SUPER_USERS = setting("super.users", Kind::Text)
+        .means("The principals to whom no ACL applies, as User:NAME with semicolons between.");
+    ALLOW_IF_NO_ACL = setting("allow.everyone.if.no.acl.found", Kind::Boolean)
+        .default("false")
+        .means("Whether a resource that no ACL covers is open to everybody.");
+
     TRANSACTION_TIMEOUT_MAX_MS = setting("transaction.max.timeout.ms", int(1))
         .default("900000")
         .means("The longest transaction.timeout.ms that a producer may ask for.");

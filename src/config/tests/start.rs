@@ -119,6 +119,7 @@ fn each_setting_reaches_its_own_field() {
     };
     assert_eq!(config.live(Layers::EMPTY), live);
     let expected = NodeConfig {
+        authorizer: None,
         node_id: NodeId(7),
         transactions: config.transactions.clone(),
         groups: config.groups.clone(),
@@ -219,14 +220,14 @@ fn protection_that_cannot_be_given_stops_the_start() {
     check_refused(&["listener.security.protocol.map=PLAINTEXT:SASL_SSL"], "uses SASL_SSL");
     check_refused(&["listener.security.protocol.map=PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT"], "twice");
     check_refused(&["listener.security.protocol.map=PLAINTEXT:TLS"], "found \"PLAINTEXT:TLS\"");
-    check_refused(&["Authorizer.Class.Name=a.B"], "authorizer.class.name: ringroad has no");
+    check_refused(&["Authorizer.Class.Name=a.B"], "authorizer.class.name: ringroad cannot run");
     check_refused(&["create.topic.policy.class.name=a.B"], "any topic could be created");
     check_refused(&["alter.config.policy.class.name=a.B"], "any setting could be changed");
     check_refused(&["security.inter.broker.protocol=SSL"], "only PLAINTEXT");
     check_refused(&["max.connections.per.ip=0"], "all could connect");
     check_refused(&["max.connections.per.ip.overrides=a:5,b:0"], "all could connect");
     check_warns(&["max.connections.per.ip=100"], "has no effect");
-    check_warns(&["authorizer.class.name=a.B", "authorizer.class.name="], "has no effect");
+    check_warns(&["super.users=User:a"], "has no effect without authorizer.class.name");
 }
 
 #[test]

@@ -186,7 +186,7 @@ impl Consumer {
 
         let profile = beat.profile(self.members.get(&id).map(|member| &member.profile));
         let is_changed = profile.is_some_and(|profile| self.set_profile(&id, profile, env));
-        let is_changed = self.rematch(&id, env) || is_changed;
+        let is_changed = self.rematch(&id, beat.caller, env) || is_changed;
         if is_changed {
             self.advance_epoch(env);
         }

@@ -11,8 +11,8 @@ use crate::config::Assignor;
 use crate::coordinator::assignor::{self, Subscriber};
 use crate::coordinator::groups::Env;
 use crate::coordinator::stored::{Change, GroupEpoch, Matches, Profile, TargetEpoch};
-use crate::coordinator::{Name, name};
-use crate::metadata::Image;
+use crate::coordinator::{Caller, Name, name};
+use crate::metadata::{Image, Operation, ResourceType};
 use crate::types::{Timestamp, TopicId};
 
 pub(super) const PATTERN_BYTES_MAX: usize = i16::MAX as usize;
@@ -75,9 +75,10 @@ impl Consumer {
         }
     }
 
-    /// Matches one member's pattern again if topics have come or gone, so that no heartbeat scans
-    /// the topics more than once. True if the outcome is new.
-    pub(super) fn rematch(&mut self, id: &Name, env: &mut Env) -> bool {
+    /// Matches one member's pattern again if topics or ACLs have changed, so that no heartbeat scans
+    /// the topics more than once. True if the outcome is new. As in Kafka, what this caller may not
+    /// describe is left out for every member with that pattern.
+    pub(super) fn rematch(&mut self, id: &Name, caller: &Caller, env: &mut Env) -> bool {
         let pattern = &self.members[id].profile.pattern;
         if pattern.is_empty() || self.matched_at.get(pattern) == Some(&env.topics_version) {
             return false;
@@ -86,8 +87,15 @@ impl Consumer {
         self.matched_at.insert(pattern.clone(), env.topics_version);
         let Ok(regex) = compile(&pattern) else { return false };
         let names = env.image.topics().map(|topic| topic.name.as_str());
-        let topics: BTreeSet<_> =
-            names.filter(|it| regex.is_match(it.as_bytes())).map(name).collect();
+        let is_visible = |name: &&str| {
+            caller.subject.as_ref().is_none_or(|subject| {
+                subject
+                    .decide(env.image.acls(), Operation::Describe, ResourceType::Topic, name)
+                    .allows()
+            })
+        };
+        let matching = names.filter(|it| regex.is_match(it.as_bytes()));
+        let topics: BTreeSet<_> = matching.filter(is_visible).map(name).collect();
         if self.patterns.get(&pattern).is_some_and(|old| old.topics == topics) {
             return false;
         }

@@ -96,7 +96,7 @@ impl World {
 
     fn caller(&mut self, version: i16) -> Caller {
         let host = [127, 0, 0, 1].into();
-        Caller { client_id: "client".into(), host, unique: self.unique(), version }
+        Caller { client_id: "client".into(), host, unique: self.unique(), version, subject: None }
     }
 
     fn act<T>(&mut self, act: impl FnOnce(&mut Groups) -> T) -> T {

@@ -22,8 +22,11 @@ pub struct DescribeLayoutRequest {
 }
 
 /// The brokers and partitions of one version of the metadata.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout {
+    /// Unless zero, the rest is empty.
+    #[serde(default)]
+    pub error_code: i16,
     pub version: u64,
     /// Every registered broker, in order of id.
     pub brokers: Vec<BrokerLayout>,

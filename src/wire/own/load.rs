@@ -12,6 +12,9 @@ pub struct DescribeLoadRequest {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DescribeLoadResponse {
+    /// Unless zero, the rest is empty.
+    #[serde(default)]
+    pub error_code: i16,
     pub node: NodeId,
     /// Of the file systems that hold `log.dirs`, each counted once.
     pub disk_total_bytes: u64,
