@@ -96,7 +96,13 @@ impl Store {
     }
 
     /// Serves partitions of one topic, in the order asked, until the request's limit is reached.
-    pub fn fetch(&mut self, mut request: &[u8], mut socket: &TcpStream) -> anyhow::Result<()> {
+    /// Says whether it answered: with no records to send, it does so only if it `is_overdue`.
+    pub fn fetch(
+        &mut self,
+        mut request: &[u8],
+        mut socket: &TcpStream,
+        is_overdue: bool,
+    ) -> anyhow::Result<bool> {
         let correlation_id = header(&mut request);
         request.advance(12); // replica, wait, least bytes
         let mut room = u64::from(request.get_u32());
@@ -113,6 +119,9 @@ impl Store {
                 (partition, log, range)
             })
             .collect();
+        if !is_overdue && parts.iter().all(|(.., range)| range.is_empty()) {
+            return Ok(false);
+        }
 
         const PARTITION_HEAD_BYTES: u64 = 30;
         let mut head = Vec::with_capacity(512);
@@ -139,7 +148,8 @@ impl Store {
                 rustix::fs::sendfile(socket, &log.file, Some(&mut range.start), bytes)?;
             }
         }
-        Ok(socket.write_all(&head)?)
+        socket.write_all(&head)?;
+        Ok(true)
     }
 }
 

@@ -125,6 +125,13 @@ fn end_to_end_reads_each_record_once_with_every_codec() {
 }
 
 #[test]
+fn a_fan_out_reads_each_record_that_many_times() {
+    let report = report_of(&Node::start(&[]), "--mode end-to-end --fan-out 3 --max-bytes 200KiB");
+    let records = |flow: &str| report[flow]["records"].as_u64().unwrap();
+    assert_eq!(records("consume"), 3 * records("produce"));
+}
+
+#[test]
 fn a_fixed_rate_accounts_for_every_record_that_was_due() {
     let report = report_of(&Node::start(&[]), "--rate 1000 --duration 300ms --connections 3");
     let count = |value: &Value| value.as_u64().unwrap();

@@ -76,6 +76,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 4, help_heading = "Load")]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
     pub(super) connections: u32,
+    /// In end-to-end mode, read each record this many times, each time on connections of its own
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Load")]
+    #[arg(value_parser = value_parser!(u32).range(1..=100))]
+    pub(super) fan_out: u32,
     /// Unanswered produce requests on each connection
     #[arg(long, value_name = "N", default_value_t = 5, help_heading = "Load")]
     #[arg(value_parser = value_parser!(u32).range(1..=1024))]
@@ -182,6 +186,10 @@ impl Args {
         ensure!(
             self.group_count() * self.connections <= MEMBERS_MAX,
             "--groups times --connections may be {MEMBERS_MAX} at most"
+        );
+        ensure!(
+            self.fan_out == 1 || (self.mode == Mode::EndToEnd && self.group_count() == 0),
+            "--fan-out needs --mode end-to-end, without groups"
         );
         if self.is_idempotent() {
             ensure!(self.acks != Acks::None, "--verify and --idempotent need --acks 1 or all");

@@ -70,8 +70,10 @@ impl<'a> Load<'a> {
             Mode::EndToEnd => {
                 crew.producers = producers(args, target).await?;
                 let tails: Vec<_> = logs.iter().map(|log| log.end..log.end).collect();
-                crew.consumers =
-                    consumers(target, sole_readers(args, target), &tails, None).await?;
+                let readers = sole_readers(args, target);
+                for _ in 0..args.fan_out {
+                    crew.consumers.extend(consumers(target, readers, &tails, None).await?);
+                }
             }
         }
         let meter = || Meter {

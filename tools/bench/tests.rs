@@ -171,6 +171,7 @@ fn bad_flags_are_refused_by_name() {
         ("--verify --mode consume", "--mode produce"),
         ("--idempotent --in-flight 6", "--in-flight"),
         ("--mode end-to-end --record-size 27", "--record-size"),
+        ("--fan-out 2", "--fan-out"),
         ("--duration 0s", "--duration"),
         ("--duration 10", "unit"),
         ("--max-bytes 0", "--max-bytes"),
