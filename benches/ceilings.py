@@ -19,10 +19,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gauges
-from compare import ROOT, SHARED_PROPERTIES, run_script
+from compare import run_script
 from probe_fio import output_of, spread
+from systems import ROOT, SHARED_PROPERTIES
 
-# compare.py has put tests/interop on the path.
+# systems.py has put tests/interop on the path.
 from brokers import Ringroad, free_ports  # isort: skip
 
 LINK = "tbf rate 400mbit burst 128kb latency 10ms"

@@ -15,7 +15,8 @@ from typing import Any
 
 import gauges
 import summary
-from compare import ROOT, build_missing, run_script
+from compare import build_missing, run_script
+from systems import ROOT
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "interop"))
 from brokers import BrokerError, Ringroad

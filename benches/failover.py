@@ -21,7 +21,8 @@ from pathlib import Path
 from typing import Self
 
 import summary
-from compare import KAFKA_JVM_FLAGS, ROOT, build_missing, run_script
+from compare import build_missing, run_script
+from systems import KAFKA_JVM_FLAGS, ROOT
 
 sys.path.insert(0, str(ROOT / "tests" / "interop"))
 from brokers import HOST, Broker, Kafka, Ringroad

@@ -1,18 +1,17 @@
-"""What compare.py reads from the kernel about a broker, and the conditions that it sets up."""
+"""What the benchmarks read from the kernel about a broker, and the conditions that they set up."""
 
 import bisect
 import mmap
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 SAMPLE_INTERVAL_S = 0.01
-EMPTY_BYTES_MAX = 16 << 20
-EMPTYING_TIMEOUT_S = 60.0
+REMOVAL_TIMEOUT_S = 120.0
 HUGE_PAGE_BYTES = 2 << 20
 
 
@@ -23,11 +22,12 @@ class CpuLog:
     and io_uring's workers are threads of the process that they work for.
     """
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, interval_s: float = SAMPLE_INTERVAL_S) -> None:
+        self._pid, self._interval_s = pid, interval_s
+        self.resident_bytes_max = self.open_files_max = 0
         # The id that clock_getcpuclockid(3) returns on Linux.
         self._clock = (~pid << 3) | 2
-        threads = Path(f"/proc/{pid}/task").iterdir()
-        self._compilers = [thread / "schedstat" for thread in threads if _is_compiler(thread)]
+        self._compilers = [Path(f"/proc/{pid}/task/{it}/schedstat") for it in compiler_threads(pid)]
         self._samples: list[tuple[float, float, float]] = []
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_done)
@@ -53,13 +53,41 @@ class CpuLog:
         return all0 + part * (all1 - all0), jit0 + part * (jit1 - jit0)
 
     def _sample_until_done(self) -> None:
-        while not self._done.wait(SAMPLE_INTERVAL_S):
+        while not self._done.wait(self._interval_s):
             self._sample()
         self._sample()
 
     def _sample(self) -> None:
         jit_ns = sum(int(path.read_bytes().split()[0]) for path in self._compilers)
         self._samples.append((time.time(), time.clock_gettime(self._clock), jit_ns / 1e9))
+        self.resident_bytes_max = max(self.resident_bytes_max, resident_bytes(self._pid))
+        # Since Linux 6.2, the folder's size is the number of its entries.
+        self.open_files_max = max(self.open_files_max, os.stat(f"/proc/{self._pid}/fd").st_size)
+
+
+def _threads(pid: int) -> list[Path]:
+    return list(Path(f"/proc/{pid}/task").iterdir())
+
+
+def compiler_threads(pid: int) -> list[int]:
+    return [int(thread.name) for thread in _threads(pid) if _is_compiler(thread)]
+
+
+@contextmanager
+def pinned(pid: int, cores: Iterable[int]) -> Iterator[None]:
+    """Lets all threads of a process run on `cores` for a while."""
+
+    def pin(to: set[int]) -> None:
+        for thread in _threads(pid):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), to)
+
+    before = os.sched_getaffinity(pid)
+    pin(set(cores))
+    try:
+        yield
+    finally:
+        pin(before)
 
 
 def _is_compiler(thread: Path) -> bool:
@@ -75,7 +103,7 @@ def _field(path: str, name: str) -> str:
 
 
 def resident_bytes(pid: int) -> int:
-    return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) * 1024
+    return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
 
 
 def writeback_threshold_bytes() -> int:
@@ -87,22 +115,13 @@ def processor() -> str:
     return _field("/proc/cpuinfo", "model name")
 
 
-def wait_until_emptied(folder: Path) -> None:
+def wait_until_removed(folder: Path, topic: str) -> None:
     """Brokers delete in the background, which must not run into the next measurement."""
-    deadline = time.monotonic() + EMPTYING_TIMEOUT_S
-    while _disk_bytes(folder) > EMPTY_BYTES_MAX:
+    deadline = time.monotonic() + REMOVAL_TIMEOUT_S
+    while any(name.startswith(topic) for name in os.listdir(folder)):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"the deleted topic's files are still in {folder}")
-        time.sleep(0.05)
-
-
-def _disk_bytes(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                total += Path(parent, name).stat().st_blocks * 512
-    return total
+            raise TimeoutError(f"the files of {topic} are still in {folder}")
+        time.sleep(0.02)
 
 
 @contextmanager

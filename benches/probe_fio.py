@@ -14,7 +14,8 @@ import tempfile
 from pathlib import Path
 
 import summary
-from compare import ROOT, run_script
+from compare import run_script
+from systems import ROOT
 
 JOBS = (
     "write:1MiB:16:direct",

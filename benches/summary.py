@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # Each ratio's numerator and denominator.
-RATIOS = (("kafka", "ringroad"), ("ringroad", "floor"))
+RATIOS = (("kafka", "ringroad"), ("ringroad", "floor"), ("baseline", "ringroad"))
 
 COSTS = {
     "first_ack_s": "start to first acknowledgement, s",
     "idle_mib": "idle resident memory, MiB",
     "cpu_us_per_request": "broker CPU, µs a request",
     "cpu_s_per_gb": "broker CPU, s/GB",
+    "with_writes_s_per_gb": "broker CPU with the writes, s/GB",
+    "idle_cpu_ms_per_s": "idle CPU, ms/s",
+    "restart_s": "restart, s",
+    "ready_s": "until it says it is ready, s",
+    "stop_s": "clean stop, s",
+    "lookup_us": "lookup, µs",
     "cpu_us_per_commit": "broker CPU, µs a commit",
     "settle_s": "until every member has its share, s",
     "settle_cpu_s": "broker CPU until then, s",
@@ -21,9 +27,13 @@ SPEEDS = {
     "requests_per_s": "requests/s",
     "commits_per_s": "commits/s",
     "mb_per_s": "MB/s",
+    "p50_ms": "p50 latency, ms",
     "p99_ms": "p99 latency, ms",
+    "p99_9_ms": "p99.9 latency, ms",
 }
+FOOTPRINTS = {"resident_mib": "resident memory, MiB", "open_files": "open files"}
 CONDITIONS = {
+    "offered_per_s": "records offered each second",
     "broker_busy": "broker's share of its core",
     "load_busy": "load's share of its core",
     "jit_share": "JIT's share of broker CPU",
@@ -60,7 +70,7 @@ def summarise(samples: Sequence[Sample]) -> list[Row]:
         ratios = {
             f"{above} / {below}": medians[above] / medians[below]
             for above, below in RATIOS
-            if above in medians and below in medians and figure not in CONDITIONS
+            if above in medians and medians.get(below) and figure not in CONDITIONS
         }
         rows.append(Row(workload, figure, by_system, medians, ratios))
     return rows
@@ -72,7 +82,7 @@ def number(value: float) -> str:
 
 
 def markdown(rows: Sequence[Row], systems: Sequence[str]) -> str:
-    tables = (_table(rows, systems, labels) for labels in (COSTS, SPEEDS, CONDITIONS))
+    tables = (_table(rows, systems, labels) for labels in (COSTS, SPEEDS, FOOTPRINTS, CONDITIONS))
     legend = "Medians, with the lowest and highest sample in brackets. Ratios are of medians."
     return "\n\n".join([*filter(None, tables), legend])
 
@@ -81,17 +91,17 @@ def _table(rows: Sequence[Row], systems: Sequence[str], labels: dict[str, str]) 
     rows = [row for row in rows if row.figure in labels]
     if not rows:
         return ""
-    ratios = list(rows[0].ratios)
+    ratios = list(dict.fromkeys(ratio for row in rows for ratio in row.ratios))
     lines = [["Workload", "Figure", *systems, *ratios]]
     for row in rows:
-        cells = [row.workload, labels[row.figure], *(_cell(row, system) for system in systems)]
+        cells = [row.workload, labels[row.figure], *(cell(row, system) for system in systems)]
         lines.append(cells + [number(row.ratios[it]) if it in row.ratios else "" for it in ratios])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _cell(row: Row, system: str) -> str:
+def cell(row: Row, system: str) -> str:
     values = row.samples.get(system)
     if not values:
         return ""

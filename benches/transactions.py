@@ -17,8 +17,10 @@ from pathlib import Path
 
 import gauges
 import summary
-from compare import JIT_SHARE_WARM, KAFKA_JVM_FLAGS, ROOT, run_script
+from compare import run_script
 from groups import compare_under_go_load
+from rig import JIT_SHARE_WARM
+from systems import KAFKA_JVM_FLAGS, ROOT
 
 sys.path.insert(0, str(ROOT / "tests" / "interop"))
 from brokers import Broker, Kafka, Ringroad
