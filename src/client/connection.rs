@@ -23,6 +23,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use super::{Address, Error, Fault, check};
+use crate::config::ClientSecurity;
 use crate::wire::{self, LENGTH_BYTES};
 
 const REPLY_BYTES_MAX: usize = 256 << 20;
@@ -36,6 +37,7 @@ pub struct Settings {
     pub client_id: &'static str,
     /// The limit on connecting, on each request, and on retrying.
     pub timeout: Duration,
+    pub security: &'static ClientSecurity,
 }
 
 /// The claim to a request's reply. Tickets are redeemed in the order in which they were issued.

@@ -15,7 +15,11 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, decode_request_header_f
 
 use super::*;
 
-const SETTINGS: Settings = Settings { client_id: "test", timeout: Duration::from_secs(60) };
+const SETTINGS: Settings = Settings {
+    client_id: "test",
+    timeout: Duration::from_secs(60),
+    security: crate::config::ClientSecurity::PLAINTEXT,
+};
 
 struct Peer(TcpStream);
 

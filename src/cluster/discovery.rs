@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::control::Door;
 use crate::config::ListedController;
-use crate::peer::{self, Hello, Welcome};
+use crate::peer::{self, Caller, Welcome};
 use crate::quorum::Members;
 use crate::types::{ClusterId, VoterId};
 
@@ -40,12 +40,12 @@ impl Reminder {
 /// The cluster, and its first voters if this node is to found it. A controller gives its `door`.
 pub(super) async fn discover(
     listed: &[ListedController],
-    hello: &Hello,
+    caller: &Caller,
     door: Option<&Door>,
 ) -> (ClusterId, Members) {
     let (began, mut reminder) = (Instant::now(), Reminder::new());
     loop {
-        let greetings = join_all(listed.iter().map(|it| peer::greet(&it.address, hello))).await;
+        let greetings = join_all(listed.iter().map(|it| peer::greet(&it.address, caller))).await;
         let answers = listed.iter().zip(greetings).map(|(listed, greeting)| {
             let address = &listed.address;
             let (_, welcome) = greeting.map_err(|error| format!("{address}: {error}"))?;

@@ -16,7 +16,7 @@ use super::clock::{Clock, Moment, TICK};
 use super::protocol::{Pulse, Request, Status};
 use crate::config::ClusterConfig;
 use crate::metadata::{Generation, Image};
-use crate::peer::{self, Connection, Hello, PeerError};
+use crate::peer::{self, Caller, Connection, PeerError};
 use crate::quorum::{Members, Quorum};
 use crate::types::{Address, ClusterId, VoterId};
 
@@ -53,7 +53,7 @@ struct State {
 }
 
 pub(super) struct Links {
-    pub hello: Hello,
+    pub caller: Caller,
     config: ClusterConfig,
     seat: Option<OwnSeat>,
     images: watch::Receiver<Arc<Image>>,
@@ -73,7 +73,7 @@ enum Rejection {
 
 impl Links {
     pub(super) fn new(
-        hello: Hello,
+        caller: Caller,
         config: ClusterConfig,
         seat: Option<OwnSeat>,
         images: watch::Receiver<Arc<Image>>,
@@ -81,7 +81,7 @@ impl Links {
     ) -> Self {
         let (active, refusal) = Default::default();
         let state = Mutex::new(State { generation, ..State::default() });
-        Self { hello, config, seat, images, clock: Clock::new(), state, active, refusal }
+        Self { caller, config, seat, images, clock: Clock::new(), state, active, refusal }
     }
 
     pub(super) fn now(&self) -> Moment {
@@ -97,13 +97,13 @@ impl Links {
     pub(super) async fn rejected(&self) -> ClusterError {
         let mut refusals = self.refusal.subscribe();
         let rejection = *refusals.wait_for(Option::is_some).await.expect("it has the sender");
-        match (rejection, self.hello.cluster) {
+        match (rejection, self.caller.hello.cluster) {
             (Some(Rejection::OtherCluster(theirs)), Some(ours)) => {
                 ClusterError::OtherCluster { ours, theirs }
             }
             (Some(Rejection::OldStore), _) => ClusterError::OldStore,
             (Some(Rejection::OldImage), _) => ClusterError::OldImage,
-            _ => ClusterError::DuplicateNode(self.hello.node),
+            _ => ClusterError::DuplicateNode(self.caller.hello.node),
         }
     }
 
@@ -195,8 +195,8 @@ impl Links {
         kept: &mut Option<Connection>,
         replies: &mut u64,
     ) -> Result<std::convert::Infallible, PeerError> {
-        let (mut connection, welcome) = peer::greet(address, &self.hello).await?;
-        welcome.admits(&self.hello)?;
+        let (mut connection, welcome) = peer::greet(address, &self.caller).await?;
+        welcome.admits(&self.caller.hello)?;
         let voter = welcome.voter;
         let mut status = self.exchange(&mut connection, None).await?;
         let connection = kept.insert(connection);

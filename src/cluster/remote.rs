@@ -67,7 +67,7 @@ impl Remote {
         let mut version = None;
         loop {
             let (active, replaced) = self.await_active().await;
-            let mut client = Client::new(active.address, self.links.hello);
+            let mut client = Client::new(active.address, self.links.caller);
             let following = async {
                 loop {
                     let request = Request::Follow { version };
@@ -96,7 +96,7 @@ impl Remote {
     fn client(&self, active: &ActiveController) -> Client {
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         idle.retain(|client| *client.address() == active.address);
-        idle.pop().unwrap_or_else(|| Client::new(active.address.clone(), self.links.hello))
+        idle.pop().unwrap_or_else(|| Client::new(active.address.clone(), self.links.caller))
     }
 }
 

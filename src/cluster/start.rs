@@ -13,7 +13,7 @@ use super::remote::Remote;
 use super::{ClusterError, Route};
 use crate::config::NodeConfig;
 use crate::metadata::{Generation, Image};
-use crate::peer::{Hello, Purpose};
+use crate::peer::{Caller, Hello, Purpose};
 use crate::quorum::{Company, Members, Quorum, Seat};
 use crate::types::{Address, ClusterId, Incarnation};
 
@@ -65,26 +65,27 @@ pub(super) async fn among_peers(
         tasks.spawn(Arc::clone(&door).accept_all(listener));
         post = Some((seat, door, advertised));
     }
-    let mut hello =
+    let hello =
         Hello { cluster: None, node: config.node_id, incarnation, purpose: Purpose::Control };
+    let mut caller = Caller { hello, security: config.cluster.to_controllers };
     let door = post.as_ref().map(|(_, door, _)| Arc::clone(door));
     let (id, founders) = match cluster_id {
         Some(id) => (id, Members::new()),
-        None => discover(&config.cluster.controllers, &hello, door.as_deref()).await,
+        None => discover(&config.cluster.controllers, &caller, door.as_deref()).await,
     };
-    hello.cluster = Some(id);
+    caller.hello.cluster = Some(id);
 
     let mut own = None;
     if let Some((mut seat, _, advertised)) = post {
         seat.enrol(id, founders).await?;
         seat.write_kafka_properties(id).await;
-        let quorum = Arc::new(Quorum::start(seat, Company::Peers(hello)).await?);
+        let quorum = Arc::new(Quorum::start(seat, Company::Peers(caller)).await?);
         own = Some(OwnSeat { quorum, advertised });
     }
     let quorum = own.as_ref().map(|own| Arc::clone(&own.quorum));
     let (publish, images) = watch::channel(Arc::default());
     let links =
-        Arc::new(Links::new(hello, config.cluster.clone(), own, images.clone(), generation));
+        Arc::new(Links::new(caller, config.cluster.clone(), own, images.clone(), generation));
     let controller = quorum.zip(door).map(|(quorum, door)| {
         let controller = Controller::start(config, quorum, Some(Arc::clone(&links)), tasks);
         door.open(id, Arc::clone(&controller));

@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::error::{ConfigError, quote};
 use super::kind::items;
 use super::listeners::{self, Listener};
+use super::per_listener;
+use super::protocol::ClientSecurity;
 use super::statics::Statics;
 use super::table::{Setting, node as row};
 use crate::types::{Address, NodeId};
@@ -42,6 +44,8 @@ pub struct ClusterConfig {
     pub listener_name: String,
     /// Where other nodes reach this one. Only a controller that is not standalone has it.
     pub listener: Option<Listener>,
+    /// How this node connects to the controllers.
+    pub to_controllers: &'static ClientSecurity,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub controller_timeout: Duration,
@@ -65,6 +69,7 @@ impl ClusterConfig {
             controllers: controllers(statics)?,
             listener_name: items(names).next().unwrap_or_default().to_ascii_uppercase(),
             listener: None,
+            to_controllers: ClientSecurity::PLAINTEXT,
             heartbeat_interval: millis(&row::HEARTBEAT_MS),
             session_timeout: millis(&row::SESSION_TIMEOUT_MS),
             controller_timeout: millis(&row::CONTROLLER_TIMEOUT_MS),
@@ -77,6 +82,9 @@ impl ClusterConfig {
         } else {
             config.check_member(statics, node)?;
             config.listener = listeners::controller_listener(statics, &config)?;
+            let protocol = listeners::controller_protocol(statics, &config.listener_name)?;
+            config.to_controllers =
+                per_listener::towards(statics, &config.listener_name, protocol)?;
         }
         Ok(config)
     }

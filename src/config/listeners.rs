@@ -1,4 +1,4 @@
-//! Which addresses the node opens, and which it gives to clients. Only plaintext ones get through.
+//! Which addresses the node opens, and which it gives to clients.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -6,17 +6,17 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::cluster::{ClusterConfig, Roles};
 use super::error::{ConfigError, quote};
 use super::kind::items;
+use super::protocol::Protocol;
 use super::statics::Statics;
 use super::table::Setting;
 use super::table::node::{ADVERTISED, CONTROLLER_LISTENERS, INTER_BROKER, LISTENERS, PROTOCOL_MAP};
 
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-
-/// A plaintext listener. IPv6 hosts have no brackets.
+/// IPv6 hosts have no brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
     pub name: String,
+    pub protocol: Protocol,
     /// Empty for every interface.
     pub host: String,
     /// Zero for any free port.
@@ -54,7 +54,6 @@ pub(super) fn client_listeners(
         let problem = "names no listener for clients; add one such as PLAINTEXT://:9092";
         return Err(statics.invalid(&LISTENERS, problem));
     }
-    check_plaintext(statics, &bound)?;
     check_ports(statics, &bound)?;
     check_advertised(statics, &bound, &advertised)?;
     if !statics.is_set(&LISTENERS) && advertised.iter().any(|given| !is_loopback(&given.host)) {
@@ -62,7 +61,7 @@ pub(super) fn client_listeners(
             to PLAINTEXT://:9092";
         statics.warn(&ADVERTISED, problem);
     }
-    Ok(bound.iter().map(|own| pair(own, &advertised)).collect())
+    bound.iter().map(|own| pair(statics, own, protocol(statics, &own.name)?, &advertised)).collect()
 }
 
 /// For a node that is not standalone. A broker only connects to it, so it gets `None`.
@@ -73,12 +72,6 @@ pub(super) fn controller_listener(
     let name = &cluster.listener_name;
     if name.is_empty() {
         return Err(statics.invalid(&CONTROLLER_LISTENERS, "names no listener"));
-    }
-    // As in Kafka, it needs no entry in the map.
-    let protocols = protocols(statics)?;
-    let protocol = protocols.get(name).unwrap_or(name);
-    if protocol != "PLAINTEXT" && PROTOCOLS.contains(&protocol.as_str()) {
-        return Err(statics.invalid(&CONTROLLER_LISTENERS, not_plaintext(name, protocol)));
     }
     if !cluster.roles.has_controller() {
         return Ok(None);
@@ -93,7 +86,7 @@ pub(super) fn controller_listener(
     advertised.retain(|given| given.name == *name);
     check_ports(statics, &bound)?;
     check_advertised(statics, &bound, &advertised)?;
-    Ok(Some(pair(own, &advertised)))
+    pair(statics, own, controller_protocol(statics, name)?, &advertised).map(Some)
 }
 
 pub(super) fn inter_broker(statics: &Statics, own: &[Listener]) -> Result<String, ConfigError> {
@@ -110,15 +103,21 @@ pub(super) fn inter_broker(statics: &Statics, own: &[Listener]) -> Result<String
     }
 }
 
-fn pair(own: &Endpoint, advertised: &[Endpoint]) -> Listener {
+fn pair(
+    _statics: &Statics,
+    own: &Endpoint,
+    protocol: Protocol,
+    advertised: &[Endpoint],
+) -> Result<Listener, ConfigError> {
     let given = advertised.iter().find(|given| given.name == own.name).unwrap_or(own);
-    Listener {
+    Ok(Listener {
         name: own.name.clone(),
+        protocol,
         host: own.host.clone(),
         port: own.port,
         advertised_host: if is_wildcard(&given.host) { "" } else { &given.host }.to_owned(),
         advertised_port: given.port,
-    }
+    })
 }
 
 fn endpoints(statics: &Statics, setting: &Setting) -> Result<Vec<Endpoint>, ConfigError> {
@@ -166,42 +165,48 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// By listener name.
-fn protocols(statics: &Statics) -> Result<BTreeMap<String, String>, ConfigError> {
+fn protocols(statics: &Statics) -> Result<BTreeMap<String, Protocol>, ConfigError> {
     let map = statics.text(&PROTOCOL_MAP).to_ascii_uppercase();
     let mut protocols = BTreeMap::new();
     for item in items(&map) {
-        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
-        let Some((name, protocol)) = pair.filter(|pair| PROTOCOLS.contains(&pair.1)) else {
-            let choices = PROTOCOLS.join(", ");
-            let problem = format!("expected NAME: and one of {choices}, found {}", quote(item));
-            return Err(statics.invalid(&PROTOCOL_MAP, problem));
-        };
-        let earlier = protocols.insert(name.to_owned(), protocol.to_owned());
-        if earlier.is_some_and(|earlier| earlier != protocol) {
+        let (name, protocol) = item.split_once(':').unwrap_or_default();
+        let protocol: Protocol = protocol.parse().map_err(|expected| {
+            statics.invalid(&PROTOCOL_MAP, format!("after NAME: {expected}, found {}", quote(item)))
+        })?;
+        if protocols.insert(name.trim().to_owned(), protocol).is_some_and(|it| it != protocol) {
             return Err(statics.invalid(&PROTOCOL_MAP, format!("maps {} twice", quote(name))));
         }
     }
     Ok(protocols)
 }
 
-fn not_plaintext(name: &str, protocol: &str) -> String {
-    format!(
-        "listener {name} uses {protocol}, but ringroad speaks only PLAINTEXT. Remove the listener, \
-         or map it to PLAINTEXT if the network is trusted"
-    )
+/// A listener that is named after a protocol needs no entry in the map.
+fn mapped(statics: &Statics, name: &str) -> Result<Option<Protocol>, ConfigError> {
+    let protocol = protocols(statics)?.get(name).copied().or(name.parse().ok());
+    match protocol {
+        Some(protocol) if protocol.has_tls() => {
+            let problem = format!("listener {name} uses {protocol}, but ringroad has no TLS");
+            Err(statics.invalid(&LISTENERS, problem))
+        }
+        Some(protocol) if protocol.has_sasl() => {
+            let problem = format!("listener {name} uses {protocol}, but ringroad has no SASL");
+            Err(statics.invalid(&LISTENERS, problem))
+        }
+        _ => Ok(protocol),
+    }
 }
 
-fn check_plaintext(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {
-    let protocols = protocols(statics)?;
-    for Endpoint { name, .. } in bound {
-        let problem = match protocols.get(name).unwrap_or(name).as_str() {
-            "PLAINTEXT" => continue,
-            protocol if PROTOCOLS.contains(&protocol) => not_plaintext(name, protocol),
-            _ => format!("{name} has no protocol; add {name}:PLAINTEXT to {}", PROTOCOL_MAP.name),
-        };
-        return Err(statics.invalid(&LISTENERS, problem));
-    }
-    Ok(())
+fn protocol(statics: &Statics, name: &str) -> Result<Protocol, ConfigError> {
+    mapped(statics, name)?.ok_or_else(|| {
+        let problem =
+            format!("{name} has no protocol; add {name}:PLAINTEXT to {}", PROTOCOL_MAP.name);
+        statics.invalid(&LISTENERS, problem)
+    })
+}
+
+/// As in Kafka, the controller listener needs no entry in the map.
+pub(super) fn controller_protocol(statics: &Statics, name: &str) -> Result<Protocol, ConfigError> {
+    Ok(mapped(statics, name)?.unwrap_or(Protocol::Plaintext))
 }
 
 fn check_ports(statics: &Statics, bound: &[Endpoint]) -> Result<(), ConfigError> {

@@ -13,6 +13,8 @@ use super::input;
 use super::kind::items;
 use super::layers::Overrides;
 use super::listeners::{self, Listener};
+use super::per_listener;
+use super::protocol::ClientSecurity;
 use super::statics::Statics;
 use super::table::{Setting, node as row};
 use super::transactions::TransactionConfig;
@@ -32,6 +34,8 @@ pub struct NodeConfig {
     pub listeners: Vec<Listener>,
     /// The listener of other brokers from which this one fetches.
     pub inter_broker_listener: String,
+    /// How it connects to that listener.
+    pub to_brokers: &'static ClientSecurity,
     /// `None` if it is turned off.
     pub http: Option<HttpListener>,
     /// Never empty.
@@ -101,6 +105,11 @@ impl NodeConfig {
         if !cluster.is_standalone() {
             check_fetch_wait(statics)?;
         }
+        let inter_broker_listener = listeners::inter_broker(statics, &listeners)?;
+        let to_brokers = match listeners.iter().find(|it| it.name == inter_broker_listener) {
+            Some(own) => per_listener::towards(statics, &own.name, own.protocol)?,
+            None => ClientSecurity::PLAINTEXT,
+        };
         let log_dirs = log_dirs(statics)?;
         let authorizer = authorizer::read(statics)?;
         let millis = |setting| Duration::from_millis(statics.get(setting));
@@ -116,7 +125,8 @@ impl NodeConfig {
             groups: GroupConfig::new(statics)?,
             transactions: TransactionConfig::new(statics),
             authorizer,
-            inter_broker_listener: listeners::inter_broker(statics, &listeners)?,
+            inter_broker_listener,
+            to_brokers,
             listeners,
             http: http::listener(statics)?,
             metadata_dir: match statics.text(&row::METADATA_DIR) {

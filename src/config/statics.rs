@@ -7,13 +7,14 @@ use super::error::{ConfigError, InvalidSetting, Origin};
 use super::input::Entry;
 use super::kind::ValueType;
 use super::layers::{Overrides, typed};
+use super::per_listener;
 use super::table::{self, BROKER_KEYS, BrokerKey, Setting, foreign};
 use crate::types::Secret;
 
 #[derive(Default)]
 pub(super) struct Statics {
-    /// Only keys of the table, with canonical values.
-    entries: BTreeMap<&'static str, Entry>,
+    /// Only keys of the table, some with a listener's prefix, with canonical values.
+    entries: BTreeMap<String, Entry>,
     pub warnings: Vec<String>,
 }
 
@@ -33,7 +34,7 @@ impl Statics {
             if let Some(exposure) = foreign::exposure(&entry.key, &entry.value) {
                 return Err(entry.invalid(format!("{exposure}. Remove the setting to accept that")));
             }
-            match table::broker_key(&entry.key) {
+            match per_listener::broker_key(&entry.key) {
                 Some(key) if key.name == super::CORDON_SETTING => {
                     let reason = "it counts only as a dynamic setting; see ringroad decommission";
                     statics.warnings.push(entry.warning(no_effect(reason)));
@@ -65,7 +66,7 @@ impl Statics {
             self.warnings.push(entry.warning(format!("replaces another value, at {origin}")));
         }
         entry.value = key.kind.canonical(&entry.value).map_err(|problem| entry.invalid(problem))?;
-        self.entries.insert(key.name, entry);
+        self.entries.insert(entry.key.clone(), entry);
         Ok(())
     }
 
@@ -90,8 +91,17 @@ impl Statics {
     }
 
     pub fn invalid(&self, setting: &Setting, problem: impl Into<String>) -> ConfigError {
-        let origin = self.entries.get(setting.name).map_or(Origin::Default, |e| e.origin.clone());
-        ConfigError::Invalid { origin, setting: InvalidSetting::new(setting.name, problem) }
+        self.invalid_key(setting.name, problem)
+    }
+
+    /// By the key as it was written, which may have a listener's prefix.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.entries.get(key).map(|entry| entry.value.as_str())
+    }
+
+    pub fn invalid_key(&self, key: &str, problem: impl Into<String>) -> ConfigError {
+        let origin = self.entries.get(key).map_or(Origin::Default, |e| e.origin.clone());
+        ConfigError::Invalid { origin, setting: InvalidSetting::new(key, problem) }
     }
 
     pub fn warn(&mut self, setting: &Setting, problem: impl Into<String>) {
@@ -100,7 +110,7 @@ impl Statics {
 
     /// A password's value is left empty.
     pub fn values(&self) -> Overrides {
-        let shown = |name: &str, entry: &Entry| match table::broker_key(name) {
+        let shown = |name: &str, entry: &Entry| match per_listener::broker_key(name) {
             Some(key) if key.kind.value_type() != ValueType::Password => entry.value.clone(),
             _ => String::new(),
         };

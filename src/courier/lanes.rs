@@ -16,8 +16,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use crate::io::Socket;
-use crate::net::{self, Inbox};
+use crate::net::{self, Inbox, Stream};
 use crate::shard::{Answer, MARKER_TIMEOUT, Shard};
 use crate::types::NodeId;
 use crate::wire;
@@ -61,7 +60,7 @@ struct Queued<R: Bundle> {
 }
 
 struct Link {
-    socket: Socket,
+    stream: Stream,
     inbox: Inbox,
 }
 
@@ -145,13 +144,14 @@ impl<R: Bundle> Lane<R> {
             let endpoint = view.image.broker(self.node).and_then(|it| it.endpoint(listener));
             endpoint.cloned().ok_or(io::ErrorKind::AddrNotAvailable)?
         };
-        let socket = net::connect(&endpoint.host, endpoint.port, None).await?;
-        self.exchange(Link { socket, inbox: Inbox::new(REPLY_BYTES_MAX) }, &frame).await
+        let stream =
+            net::connect(&endpoint.host, endpoint.port, None, shard.config().to_brokers).await?;
+        self.exchange(Link { stream, inbox: Inbox::new(REPLY_BYTES_MAX) }, &frame).await
     }
 
     /// A call that fails or is dropped closes its connection, so no reply is taken for another's.
     async fn exchange(&self, mut link: Link, frame: &[u8]) -> io::Result<R::Response> {
-        link.socket.send(frame).await?;
+        link.stream.send(frame).await?;
         loop {
             if let Some(reply) = link.inbox.take_frame().map_err(io::Error::other)? {
                 let response = wire::decode_response::<R>(reply, R::VERSION);
@@ -159,7 +159,7 @@ impl<R: Bundle> Lane<R> {
                 self.state.borrow_mut().idle.push(link);
                 return Ok(response);
             }
-            if link.inbox.receive(&link.socket).await? == 0 {
+            if link.inbox.receive(&link.stream).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }

@@ -11,6 +11,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use tokio::time::timeout;
 
 use crate::client::{Address, Connection, Settings};
+use crate::config::NodeConfig;
 use crate::coordinator::{Census, CountedGroup, OFFSETS_TOPIC};
 use crate::metadata::Image;
 use crate::shard::{Mailboxes, View};
@@ -55,7 +56,7 @@ pub(super) struct Lag {
 pub(super) async fn measure(
     mailboxes: &Mailboxes,
     view: &View,
-    (node, listener): (NodeId, &str),
+    config: &NodeConfig,
     mut ends: Ends,
 ) -> Lags {
     let (groups, groups_left_out) = take_census(mailboxes, view, &ends).await;
@@ -65,10 +66,10 @@ pub(super) async fn measure(
             by_leader.entry(leader).or_default().insert(id);
         }
     }
-    by_leader.remove(&node);
+    by_leader.remove(&config.node_id);
     let ask = async |(leader, ids): (NodeId, BTreeSet<PartitionId>)| {
         let mut found = Ends::default();
-        let asking = ask_leader(&view.image, (leader, listener), ids, &mut found);
+        let asking = ask_leader(&view.image, (leader, config), ids, &mut found);
         let _ = timeout(LEADER_TIMEOUT, asking).await;
         found
     };
@@ -132,13 +133,17 @@ async fn take_census(mailboxes: &Mailboxes, view: &View, led: &Ends) -> (Vec<Cou
 /// Stops at the first failure.
 async fn ask_leader(
     image: &Image,
-    (leader, listener): (NodeId, &str),
+    (leader, config): (NodeId, &NodeConfig),
     ids: BTreeSet<PartitionId>,
     found: &mut Ends,
 ) -> Option<()> {
-    let endpoint = image.broker(leader)?.endpoint(listener)?;
+    let endpoint = image.broker(leader)?.endpoint(&config.inter_broker_listener)?;
     let address = Address { host: endpoint.host.clone(), port: endpoint.port };
-    let settings = Settings { client_id: "ringroad-monitor", timeout: LEADER_TIMEOUT };
+    let settings = Settings {
+        client_id: "ringroad-monitor",
+        timeout: LEADER_TIMEOUT,
+        security: config.to_brokers,
+    };
     let mut connection = Connection::open(&address, settings).await.ok()?;
     for ids in Vec::from_iter(ids).chunks(PARTITIONS_PER_REQUEST) {
         let topics = ids.chunk_by(|a, b| a.topic == b.topic).filter_map(|ids| {

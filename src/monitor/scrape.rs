@@ -141,8 +141,7 @@ impl Scraper {
         };
         join_all(mailboxes.cores().zip(&shares).map(walk)).await;
 
-        let own = (self.config.node_id, self.config.inter_broker_listener.as_str());
-        let lags = lag::measure(mailboxes, &view, own, ends.take()).await;
+        let lags = lag::measure(mailboxes, &view, &self.config, ends.take()).await;
         let totals = self.ledger.borrow().totals.clone();
         Logs { totals, offline_replicas: offline_replicas.get(), lags }
     }

@@ -7,7 +7,8 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::io::{Receive, Socket, buffers};
+use super::Stream;
+use crate::io::{Receive, buffers};
 
 const LENGTH_BYTES: usize = size_of::<i32>();
 const WINDOW_BYTES_MIN: usize = 4 << 10;
@@ -63,10 +64,11 @@ impl Inbox {
 
     /// Waits for more bytes, and returns how many came: zero at the end of the stream. Call it only
     /// after `take_frame` has returned `None`. If it is cancelled, the next call carries on.
-    pub async fn receive(&mut self, socket: &Socket) -> io::Result<usize> {
+    pub async fn receive(&mut self, stream: &Stream) -> io::Result<usize> {
         if self.receiving.is_none() {
             let bytes_max = self.make_room();
-            self.receiving = Some(socket.receive(std::mem::take(&mut self.buffer), bytes_max));
+            self.receiving =
+                Some(stream.socket.receive(std::mem::take(&mut self.buffer), bytes_max));
         }
         let (received, buffer) = self.receiving.as_mut().expect("it was just ensured").await;
         (self.buffer, self.receiving) = (buffer, None);

@@ -1,6 +1,7 @@
 //! Length-prefixed frames over a core's sockets. Knows nothing of what they hold.
 
 mod inbox;
+mod stream;
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,7 +9,9 @@ use std::net::SocketAddr;
 use tokio::net::{TcpSocket, lookup_host};
 
 pub use inbox::{BadLength, Inbox};
+pub use stream::Stream;
 
+use crate::config::ClientSecurity;
 use crate::io::Socket;
 
 /// `receive_buffer_bytes` of `None` leaves the size to the kernel.
@@ -16,7 +19,8 @@ pub async fn connect(
     host: &str,
     port: u16,
     receive_buffer_bytes: Option<usize>,
-) -> io::Result<Socket> {
+    _security: &ClientSecurity,
+) -> io::Result<Stream> {
     // IPv4 first, as a listener chooses for a name that has both.
     let address = lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
     let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
@@ -24,5 +28,5 @@ pub async fn connect(
     if let Some(bytes) = receive_buffer_bytes {
         socket.set_recv_buffer_size(bytes as u32)?;
     }
-    Socket::new(socket.connect(address).await?.into_std()?)
+    Socket::new(socket.connect(address).await?.into_std()?).map(Stream::plain)
 }

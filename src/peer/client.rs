@@ -7,17 +7,17 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Connection, Hello, PeerError, Welcome};
+use super::{Caller, Connection, PeerError, Welcome};
 use crate::types::Address;
 
 /// To connect and be greeted. Neither waits for a disk.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Asks who is at `address`, whether or not it would admit this node.
-pub async fn greet(address: &Address, hello: &Hello) -> Result<(Connection, Welcome), PeerError> {
+pub async fn greet(address: &Address, caller: &Caller) -> Result<(Connection, Welcome), PeerError> {
     let greeting = async {
         let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        Connection::open(stream, hello).await
+        Connection::open(stream, &caller.hello).await
     };
     timeout(GREETING_TIMEOUT, greeting).await?
 }
@@ -25,13 +25,13 @@ pub async fn greet(address: &Address, hello: &Hello) -> Result<(Connection, Welc
 /// Connects when it needs to.
 pub struct Client {
     address: Address,
-    hello: Hello,
+    caller: Caller,
     idle: Option<Connection>,
 }
 
 impl Client {
-    pub fn new(address: Address, hello: Hello) -> Self {
-        Self { address, hello, idle: None }
+    pub fn new(address: Address, caller: Caller) -> Self {
+        Self { address, caller, idle: None }
     }
 
     pub fn address(&self) -> &Address {
@@ -48,8 +48,8 @@ impl Client {
             let mut connection = match self.idle.take().filter(Connection::is_open) {
                 Some(connection) => connection,
                 None => {
-                    let (connection, welcome) = greet(&self.address, &self.hello).await?;
-                    welcome.admits(&self.hello)?;
+                    let (connection, welcome) = greet(&self.address, &self.caller).await?;
+                    welcome.admits(&self.caller.hello)?;
                     connection
                 }
             };

@@ -15,6 +15,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::ClientSecurity;
 use crate::types::{ClusterId, Incarnation, NodeId, VoterId};
 
 pub use client::{Client, greet};
@@ -30,6 +31,13 @@ pub struct Hello {
     pub node: NodeId,
     pub incarnation: Incarnation,
     pub purpose: Purpose,
+}
+
+/// The side that connects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub hello: Hello,
+    pub security: &'static ClientSecurity,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,7 +29,8 @@ async fn echo(cluster: ClusterId) -> Address {
 
 fn client(address: &Address, cluster: ClusterId, purpose: Purpose) -> Client {
     let (node, incarnation) = (NodeId(2), Incarnation::random());
-    Client::new(address.clone(), Hello { cluster: Some(cluster), node, incarnation, purpose })
+    let hello = Hello { cluster: Some(cluster), node, incarnation, purpose };
+    Client::new(address.clone(), Caller { hello, security: ClientSecurity::PLAINTEXT })
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ use openraft::{ChangeMembers, ReadPolicy};
 use tokio::sync::{Mutex, watch};
 
 use crate::metadata::{Change, Image};
-use crate::peer::Hello;
+use crate::peer::Caller;
 use crate::types::{Address, VoterId};
 use published::Published;
 use seat::OpenStore;
@@ -69,14 +69,14 @@ pub enum Company {
     /// A standalone node.
     Alone,
     /// With how this node greets them.
-    Peers(Hello),
+    Peers(Caller),
 }
 
 impl Company {
-    fn hello(self) -> Option<Hello> {
+    fn caller(self) -> Option<Caller> {
         match self {
             Self::Alone => None,
-            Self::Peers(hello) => Some(hello),
+            Self::Peers(caller) => Some(caller),
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::state_machine::SnapshotBytes;
 use super::stored::{Entry, LogId, SnapshotHead, Vote};
 use super::voter::{Failure, Types, Voter};
-use crate::peer::{Client, Hello, Purpose};
+use crate::peer::{Caller, Client, Purpose};
 use crate::types::{Address, VoterId};
 
 /// Every answer waits for the peer's disk, which records may have saturated.
@@ -62,7 +62,7 @@ pub enum Leader {
 }
 
 /// `None` for a standalone node, which never has a peer to call.
-pub(super) struct Network(pub Option<Hello>);
+pub(super) struct Network(pub Option<Caller>);
 
 pub(super) struct Peer(Option<Client>);
 
@@ -70,8 +70,10 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, voter: VoterId, address: &Address) -> Peer {
-        let hello = self.0.map(|hello| Hello { purpose: Purpose::Raft(voter), ..hello });
-        Peer(hello.map(|hello| Client::new(address.clone(), hello)))
+        Peer(self.0.map(|mut caller| {
+            caller.hello.purpose = Purpose::Raft(voter);
+            Client::new(address.clone(), caller)
+        }))
     }
 }
 

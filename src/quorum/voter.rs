@@ -71,7 +71,7 @@ impl Voter {
     ) -> Result<Self, QuorumError> {
         let raft = async {
             let state_machine = StateMachine::load(store.clone(), published).await?;
-            let (config, network) = (Arc::new(config(company)), Network(company.hello()));
+            let (config, network) = (Arc::new(config(company)), Network(company.caller()));
             let raft = Raft::new(identity.voter, config, network, store.clone(), state_machine);
             Ok::<_, Failure>(raft.await?)
         };

@@ -8,9 +8,8 @@ use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use kafka_protocol::protocol::Request;
 
 use crate::config::NodeConfig;
-use crate::io::Socket;
 use crate::metadata::Endpoint;
-use crate::net::{self, BadLength, Inbox};
+use crate::net::{self, BadLength, Inbox, Stream};
 use crate::wire::{self, WireError};
 
 /// The first with a follower's broker epoch. Every release serves it.
@@ -35,7 +34,7 @@ pub(super) enum LinkError {
 }
 
 pub(super) struct Link {
-    socket: Socket,
+    stream: Stream,
     inbox: Inbox,
     correlation_id: i32,
     /// The id of the fetch that awaits its reply.
@@ -45,8 +44,9 @@ pub(super) struct Link {
 impl Link {
     pub async fn open(endpoint: &Endpoint, config: &NodeConfig) -> io::Result<Self> {
         let buffer_bytes = config.replica_socket_receive_buffer_bytes;
-        let socket = net::connect(&endpoint.host, endpoint.port, buffer_bytes).await?;
-        Ok(Self { socket, inbox: Inbox::new(REPLY_BYTES_MAX), correlation_id: 0, fetch_id: 0 })
+        let stream =
+            net::connect(&endpoint.host, endpoint.port, buffer_bytes, config.to_brokers).await?;
+        Ok(Self { stream, inbox: Inbox::new(REPLY_BYTES_MAX), correlation_id: 0, fetch_id: 0 })
     }
 
     pub async fn send_fetch(&mut self, request: &FetchRequest) -> Result<(), LinkError> {
@@ -72,7 +72,7 @@ impl Link {
                 }
                 // The reply to an interruption.
                 Some(_) => {}
-                None if self.inbox.receive(&self.socket).await? == 0 => {
+                None if self.inbox.receive(&self.stream).await? == 0 => {
                     return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
                 }
                 None => {}
@@ -84,7 +84,7 @@ impl Link {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let frame =
             wire::encode_request(request, version, self.correlation_id, "ringroad-follower")?;
-        Ok(self.socket.send(&frame).await?)
+        Ok(self.stream.send(&frame).await?)
     }
 }
 

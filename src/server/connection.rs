@@ -17,7 +17,7 @@ use crate::api::meters::Metered;
 use crate::api::{self, Context, Hangup, Order, Outcome, Pending};
 use crate::io::file::read_exact_at;
 use crate::io::{Access, FileRange, Socket, ring};
-use crate::net::{BadLength, Inbox};
+use crate::net::{BadLength, Inbox, Stream};
 use crate::wire::Response;
 
 const IN_FLIGHT_REQUESTS_MAX: usize = 128;
@@ -50,9 +50,10 @@ enum Closed {
 
 pub async fn serve(stream: TcpStream, peer: SocketAddr, context: Context) {
     let Ok(socket) = Socket::new(stream) else { return };
+    let stream = Stream::plain(socket);
     let idle_max = context.config.connection_idle_max;
     let mut connection = Connection {
-        socket: &socket,
+        stream: &stream,
         inbox: Inbox::new(context.config.socket_request_bytes_max),
         context: Rc::new(context),
         in_flight: VecDeque::new(),
@@ -62,7 +63,7 @@ pub async fn serve(stream: TcpStream, peer: SocketAddr, context: Context) {
     let ended = tokio::select! {
         biased;
         ended = connection.run() => ended,
-        () = falls_idle(&socket, idle_max) => Ok(()),
+        () = falls_idle(stream.socket(), idle_max) => Ok(()),
     };
     // Clients vanish all the time; only what they got wrong is worth a line.
     if let Err(error @ (Closed::Length(_) | Closed::Request(_))) = ended {
@@ -81,7 +82,7 @@ async fn falls_idle(socket: &Socket, idle_max: Option<Duration>) {
 }
 
 struct Connection<'a> {
-    socket: &'a Socket,
+    stream: &'a Stream,
     context: Rc<Context>,
     inbox: Inbox,
     /// Oldest first.
@@ -100,7 +101,7 @@ impl Connection<'_> {
             tokio::select! {
                 biased;
                 outcome = oldest(&mut self.in_flight) => self.reply(outcome).await?,
-                received = self.inbox.receive(self.socket), if has_room => {
+                received = self.inbox.receive(self.stream), if has_room => {
                     self.bytes_since_turn = 0;
                     if received? == 0 {
                         break Ok(());
@@ -158,21 +159,22 @@ impl Connection<'_> {
 
     async fn send(&mut self, response: Response) -> Result<(), Closed> {
         let Response { memory, files } = copy_small_ranges(response);
+        let socket = self.stream.socket();
         let mut sent = 0;
         let file_bytes: usize = files.iter().map(|(_, range)| range.length).sum();
         let is_corked = file_bytes < files.len() * CORKED_RANGE_BYTES_MAX;
         if is_corked {
-            self.socket.cork()?;
+            socket.cork()?;
         }
         for (at, range) in &files {
-            self.socket.send_ahead(&memory[sent..*at]).await?;
-            self.socket.send_file(range).await?;
+            socket.send_ahead(&memory[sent..*at]).await?;
+            socket.send_file(range).await?;
             self.note_work(range.length).await;
             sent = *at;
         }
-        self.socket.send(&memory[sent..]).await?;
+        socket.send(&memory[sent..]).await?;
         if is_corked {
-            self.socket.uncork()?;
+            socket.uncork()?;
         }
         self.note_work(memory.len()).await;
         Ok(())

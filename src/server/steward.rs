@@ -13,15 +13,14 @@ use tokio::time::{Instant, sleep};
 use crate::balance::{Damper, PlannedMove, Racks, Reports, drain, layout_of, usages};
 use crate::client::{Settings, read_loads};
 use crate::cluster::Cluster;
-use crate::config::{Balancing, NodeConfig};
+use crate::config::{Balancing, ClientSecurity, NodeConfig};
 use crate::controller::ShiftReplicas;
 use crate::metadata::Image;
 use crate::types::{BrokerEpoch, NodeId};
 use crate::wire::own::layout::{Layout, MOVES_MAX};
 
 const TICK: Duration = Duration::from_secs(1);
-const CLIENT: Settings =
-    Settings { client_id: "ringroad-balance", timeout: Duration::from_secs(10) };
+const BROKER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Partitions that the steward has copied at once.
 const COPIES_MAX: usize = 32;
 
@@ -76,8 +75,9 @@ impl Steward {
         self.last_round = Some(Instant::now());
         let mut damper = std::mem::take(&mut self.damper);
         let copies_max = if reach == Balancing::Leaders { 0 } else { COPIES_MAX };
+        let security = self.config.to_brokers;
         let round = self.aside(image, async move |layout| {
-            let moves = damper.round(&layout, reports(&layout).await, copies_max);
+            let moves = damper.round(&layout, reports(&layout, security).await, copies_max);
             (damper, moves)
         });
         let moves;
@@ -102,11 +102,16 @@ impl Steward {
         if !is_needed || copying > COPIES_MAX / 2 {
             return;
         }
-        let leaving = dead.clone();
+        let (leaving, security) = (dead.clone(), self.config.to_brokers);
         let planning = self.aside(Arc::clone(image), async move |layout| {
-            let earlier = reports(&layout).await;
+            let earlier = reports(&layout, security).await;
             sleep(TICK).await;
-            drain(&layout, &usages(&earlier, &reports(&layout).await), &leaving, Racks::Keep)
+            drain(
+                &layout,
+                &usages(&earlier, &reports(&layout, security).await),
+                &leaving,
+                Racks::Keep,
+            )
         });
         let Some(plan) = planning.await else { return };
         // It may have come back meanwhile.
@@ -157,8 +162,9 @@ impl Steward {
     }
 }
 
-async fn reports(layout: &Layout) -> Reports {
-    let (reports, failures) = read_loads(&layout.brokers, CLIENT).await;
+async fn reports(layout: &Layout, security: &'static ClientSecurity) -> Reports {
+    let settings = Settings { client_id: "ringroad-balance", timeout: BROKER_TIMEOUT, security };
+    let (reports, failures) = read_loads(&layout.brokers, settings).await;
     for (id, error) in failures {
         tracing::warn!("cannot read the load of broker {id}: {error}");
     }

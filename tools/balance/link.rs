@@ -38,7 +38,11 @@ pub struct Survey {
 
 impl Link {
     pub async fn open(target: &Target) -> Result<Self> {
-        let settings = Settings { client_id: "ringroad-balance", timeout: target.timeout };
+        let settings = Settings {
+            client_id: "ringroad-balance",
+            timeout: target.timeout,
+            security: ringroad::config::ClientSecurity::PLAINTEXT,
+        };
         let cluster = Cluster { bootstrap: target.bootstrap_server.clone(), settings };
         // Without retries: a mistyped address should fail at once.
         let connection = cluster.connect_to_any().await?;

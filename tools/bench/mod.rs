@@ -58,7 +58,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn with_topic(args: &Args) -> anyhow::Result<ExitCode> {
-    let settings = Settings { client_id: "ringroad-bench", timeout: args.timeout };
+    let settings = Settings {
+        client_id: "ringroad-bench",
+        timeout: args.timeout,
+        security: ringroad::config::ClientSecurity::PLAINTEXT,
+    };
     let cluster = Cluster { bootstrap: args.bootstrap_server.clone(), settings };
     // Without retries: a mistyped address should fail at once.
     cluster.connect_to_any().await?;

@@ -94,7 +94,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn connect(args: Args) -> anyhow::Result<Mirror> {
-    let settings = Settings { client_id: "ringroad-mirror", timeout: args.timeout };
+    let settings = Settings {
+        client_id: "ringroad-mirror",
+        timeout: args.timeout,
+        security: ringroad::config::ClientSecurity::PLAINTEXT,
+    };
     let cluster = |bootstrap: &[Address]| Cluster { bootstrap: bootstrap.to_vec(), settings };
     let (source, target) = (cluster(&args.source), cluster(&args.target));
     let (source_id, _) = source.retry(|| greet(&source)).await.context("the source")?;

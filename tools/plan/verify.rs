@@ -171,7 +171,11 @@ pub fn run(
 }
 
 fn count_brokers(bootstrap: &[Address]) -> anyhow::Result<u64> {
-    let settings = Settings { client_id: "ringroad-plan", timeout: TIMEOUT };
+    let settings = Settings {
+        client_id: "ringroad-plan",
+        timeout: TIMEOUT,
+        security: ringroad::config::ClientSecurity::PLAINTEXT,
+    };
     let cluster = Cluster { bootstrap: bootstrap.to_vec(), settings };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     Ok(runtime.block_on(cluster.brokers())?.len() as u64)

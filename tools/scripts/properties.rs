@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use ringroad::client::{Address, Cluster, Settings};
-use ringroad::config::read_properties;
+use ringroad::config::{ClientSecurity, read_properties};
 
 pub const INT_MAX: u64 = i32::MAX as u64;
 const REQUEST_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
@@ -128,10 +128,19 @@ impl Properties {
     pub fn cluster(&mut self, bootstrap: &[Address], client_id: &str) -> anyhow::Result<Cluster> {
         // As in Kafka's scripts, the flag wins.
         self.take("bootstrap.servers");
-        self.choice("security.protocol", &[("PLAINTEXT", ())])?;
+        let security = self.security()?;
         let client_id = self.name("client.id")?.unwrap_or(client_id.to_owned()).leak();
         let timeout = self.millis("request.timeout.ms", 1)?.unwrap_or(REQUEST_TIMEOUT_DEFAULT);
-        Ok(Cluster { bootstrap: bootstrap.to_vec(), settings: Settings { client_id, timeout } })
+        Ok(Cluster {
+            bootstrap: bootstrap.to_vec(),
+            settings: Settings { client_id, timeout, security },
+        })
+    }
+
+    /// Takes the settings for TLS and SASL.
+    pub fn security(&mut self) -> anyhow::Result<&'static ClientSecurity> {
+        self.choice("security.protocol", &[("PLAINTEXT", ())])?;
+        Ok(ClientSecurity::PLAINTEXT)
     }
 
     /// As `finish`, but only warns of another command's settings, to which Kafka's script gives no

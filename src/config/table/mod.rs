@@ -24,6 +24,8 @@ pub(super) struct Setting {
     pub inert: Option<&'static str>,
     /// Whether a node setting can change while the node runs. `LiveConfig` reads those.
     is_dynamic: bool,
+    /// Whether `listener.name.<name>.` may stand before it. `ListenerSettings` reads those.
+    pub is_per_listener: bool,
 }
 
 #[derive(Debug)]
@@ -112,6 +114,9 @@ impl Setting {
         if self.is_dynamic {
             doc += " It can change while the node runs.";
         }
+        if self.is_per_listener {
+            doc += " A listener may have its own.";
+        }
         if let Some(default) = self.kafka_default {
             doc += &format!(" In Kafka: {default}.");
         }
@@ -138,6 +143,11 @@ impl Setting {
         Self { is_dynamic: true, ..self }
     }
 
+    #[allow(dead_code)]
+    const fn per_listener(self) -> Self {
+        Self { is_per_listener: true, ..self }
+    }
+
     const fn means(self, doc: &'static str) -> Self {
         Self { doc, ..self }
     }
@@ -153,6 +163,7 @@ const fn setting(name: &'static str, kind: Kind) -> Setting {
         doc: "",
         inert: None,
         is_dynamic: false,
+        is_per_listener: false,
     }
 }
 

@@ -7,6 +7,7 @@ use super::*;
 use crate::config::kind::Kind;
 use crate::config::table::{self, BROKER_KEYS, foreign};
 use crate::config::{Assignor, BalanceConfig, Balancing, GroupConfig, HttpListener, Migration};
+use crate::config::{ClientSecurity, Protocol};
 use crate::types::{Address, NodeId};
 
 #[track_caller]
@@ -23,6 +24,7 @@ fn check_warns(settings: &[&str], expected: &str) {
 
 fn listener(name: &str, bound: (&str, u16), advertised: (&str, u16)) -> Listener {
     Listener {
+        protocol: Protocol::Plaintext,
         name: name.into(),
         host: bound.0.into(),
         port: bound.1,
@@ -121,6 +123,7 @@ fn each_setting_reaches_its_own_field() {
     let expected = NodeConfig {
         authorizer: None,
         node_id: NodeId(7),
+        to_brokers: ClientSecurity::PLAINTEXT,
         transactions: config.transactions.clone(),
         groups: config.groups.clone(),
         rack: Some("r1".into()),
@@ -159,6 +162,7 @@ fn each_setting_reaches_its_own_field() {
         replica_socket_receive_buffer_bytes: Some(25),
         reads_from_rack: true,
         cluster: ClusterConfig {
+            to_controllers: ClientSecurity::PLAINTEXT,
             roles: Roles::Both,
             controllers: Vec::new(),
             listener_name: "CONTROLLER".into(),
