@@ -71,6 +71,7 @@ SECTIONS = {
         *each(GB, "fetch-1m", "fetch-64k", "fetch-tail"),
         *each("with_writes_s_per_gb", "fetch-tail"),
     ],
+    "tls": each(GB, "tls-in", "tls-out"),
     "kcat": [
         *each(REQUEST, "kcat-small-32"),
         *each(GB, "kcat-batch-16k", "kcat-batch-1m", "kcat-fetch-1m", "kcat-fetch-tail"),

@@ -9,8 +9,10 @@ pub mod config;
 pub mod io;
 pub mod log;
 pub mod record;
+pub mod sasl;
 pub mod security;
 pub mod server;
+pub mod tls;
 pub mod types;
 pub mod wire;
 

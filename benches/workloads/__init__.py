@@ -6,12 +6,13 @@ it. The large logs come last, because they push everything else out of memory.
 
 from rig import Workload
 
-from . import fetch, growth, latency, log_size, outside, produce, restarts
+from . import fetch, growth, latency, log_size, outside, produce, restarts, tls
 
 WORKLOADS: dict[str, Workload] = {
     **produce.WORKLOADS,
     **fetch.WORKLOADS,
     **outside.WORKLOADS,
+    "tls": tls.in_and_out,
     **latency.WORKLOADS,
     **growth.WORKLOADS,
     **restarts.WORKLOADS,

@@ -2,6 +2,7 @@
 //! time of the reply its new settings are stored and in force.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -17,8 +18,9 @@ use super::Context;
 use super::admin::status;
 use super::config_resource::{self, LOGGERS, TOPIC, invalid_request};
 use crate::config::loggers::{BadChange, Changes};
-use crate::config::{Alteration, Edit};
+use crate::config::{Alteration, Edit, Scope};
 use crate::controller::{AlterSettings, Mode, Refusal, Resource};
+use crate::io::blocking::{self, Lane};
 
 type Part = Result<(Resource, Result<Alteration, Refusal>), Refusal>;
 
@@ -140,12 +142,22 @@ async fn submit(context: &Context, parts: Vec<Part>, mode: Mode) -> Vec<Result<(
         alterations.insert(resource.clone(), alteration?);
         Ok(resource)
     };
-    let admitted: Vec<_> = parts.into_iter().map(admit).collect();
+    let mut admitted: Vec<_> = parts.into_iter().map(admit).collect();
+    let own = Resource::Broker(context.config.node_id);
+    let has_stores = context.config.uses_tls() && alterations.contains_key(&own);
+    if has_stores && let Err(refusal) = check_stores(context, &alterations[&own]).await {
+        alterations.remove(&own);
+        let place = admitted.iter_mut().find(|it| it.as_ref().is_ok_and(|it| *it == own));
+        *place.expect("it was admitted") = Err(refusal);
+    }
     // Log levels are most wanted when the controllers cannot be reached.
     let outcome = match alterations.is_empty() {
         true => Ok(BTreeMap::new()),
         false => context.cluster.submit(AlterSettings { alterations, mode }).await,
     };
+    if has_stores && mode == Mode::Apply {
+        context.cluster.reload_stores().await;
+    }
 
     let result = |admitted: Result<Resource, Refusal>| {
         let resource = admitted?;
@@ -159,4 +171,17 @@ async fn submit(context: &Context, parts: Vec<Part>, mode: Mode) -> Vec<Result<(
         })
     };
     admitted.into_iter().map(result).collect()
+}
+
+/// Any other fault in the alteration is left for the controller to name.
+async fn check_stores(context: &Context, alteration: &Alteration) -> Result<(), Refusal> {
+    let (config, image) = (Arc::clone(&context.config), context.image());
+    let current = image.broker_settings(config.node_id);
+    match alteration.apply(Scope::Broker, current) {
+        Ok(altered) if alteration.bears_on_stores(current) => {
+            let checking = blocking::run(Lane::Background, move || config.check_stores(&altered));
+            checking.await.map_err(invalid_request)
+        }
+        _ => Ok(()),
+    }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Permits, Sessions};
+use super::{Allowance, LoginGate, Permits, Sessions};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::net::Account;
 use crate::security::{Principal, Subject};
 use crate::shard::Shard;
 use crate::types::ClusterId;
@@ -25,7 +26,11 @@ pub struct Context {
     pub peer: SocketAddr,
     /// Set by the TLS handshake and by each login.
     pub principal: RefCell<Principal>,
+    pub gate: LoginGate,
     pub permits: RefCell<Permits>,
+    pub allowance: Allowance,
+    /// Its share of the core's memory.
+    pub account: Account,
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,

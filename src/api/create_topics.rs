@@ -74,7 +74,7 @@ fn describe(context: &Context, image: &Image, topic: &Topic) -> CreatableTopicRe
     };
     let settings = context.config.describe_topic(layers).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
-            .with_name(StrBytes::from_static_str(setting.name))
+            .with_name(setting.name.into_owned().into())
             .with_value(setting.value.map(StrBytes::from_string))
             .with_read_only(setting.read_only)
             .with_config_source(setting.source as i8)

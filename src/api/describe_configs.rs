@@ -1,5 +1,6 @@
 //! DescribeConfigs, for topics, for this broker and its loggers, and for the defaults of all brokers.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use kafka_protocol::ResponseError;
@@ -81,7 +82,7 @@ impl Answered {
             None => describe_loggers(),
         };
         let keys: HashSet<_> = asked.configuration_keys.iter().flatten().map(|k| &**k).collect();
-        settings.retain(|setting| keys.is_empty() || keys.contains(setting.name));
+        settings.retain(|setting| keys.is_empty() || keys.contains(&*setting.name));
         self.settings += settings.len();
         self.resources.insert(resource);
         Ok(settings)
@@ -115,12 +116,12 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
     let is_sensitive = setting.value_type == ValueType::Password;
     let synonyms = setting.synonyms.into_iter().map(|synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_name(name_of(synonym.name))
             .with_value((!is_sensitive).then(|| synonym.value.into()))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
-        .with_name(StrBytes::from_static_str(setting.name))
+        .with_name(name_of(setting.name))
         .with_value(setting.value.map(StrBytes::from_string))
         .with_is_sensitive(is_sensitive)
         .with_read_only(setting.read_only)
@@ -128,4 +129,11 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
         .with_config_type(setting.value_type as i8)
         .with_synonyms(if request.include_synonyms { synonyms.collect() } else { Vec::new() })
         .with_documentation(is_documented.then(|| setting.doc.into()))
+}
+
+pub(super) fn name_of(name: Cow<'static, str>) -> StrBytes {
+    match name {
+        Cow::Borrowed(name) => StrBytes::from_static_str(name),
+        Cow::Owned(name) => name.into(),
+    }
 }

@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tokio::time::{Instant, sleep_until};
 
+use super::allowance::Tab;
 use super::context::millis;
 use super::fetch_session::{Session, Wanted};
 use super::guard::Gate;
@@ -19,7 +20,7 @@ use super::meters::{DataApi, note_refusals};
 use super::{Context, Outcome};
 use crate::io::FileRange;
 use crate::log::Located;
-use crate::metadata::Broker;
+use crate::metadata::{Broker, Flow};
 use crate::partition::Reader;
 use crate::shard::{Answer, Asks, Fetcher, Isolation, Read, Reading};
 use crate::types::{BrokerEpoch, NodeId, Offset, PartitionId};
@@ -49,11 +50,15 @@ struct Draft {
 
 pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> Outcome {
     let Preamble { version, correlation_id, .. } = preamble;
-    let request: FetchRequest = wire::decode_request(frame, version)?;
+    let request: FetchRequest = wire::decode_request(frame.clone(), version)?;
     let replica = request.replica_id.0.max(request.replica_state.replica_id.0);
     let gate = Gate::for_fetch(&context, replica);
     // One who only claims to be a follower must get none of a follower's privileges.
     let follower = (replica >= 0 && !gate.is_shut()).then_some(NodeId(replica));
+    let mut tab = None;
+    if follower.is_none() && Tab::is_needed(&context) {
+        tab = Box::pin(Tab::open(&context, &frame, Flow::Fetch)).await;
+    }
     let opened = fetcher_of(&context, &request, follower, version).and_then(|fetcher| {
         let mut sessions = context.sessions.borrow_mut();
         Ok((sessions.begin(&request, version, &fetcher, &context.shard)?, fetcher))
@@ -69,9 +74,10 @@ pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> O
         session.review(context.shard.view().image.acls());
     }
     let bytes_max = context.config.fetch_bytes_max.min(request.max_bytes.max(0) as usize);
+    let bytes_max = tab.as_ref().map_or(bytes_max, |tab| tab.burst_bytes().min(bytes_max));
     let min_bytes = bytes_max.min(request.min_bytes.max(0) as usize);
     let wait = (request.max_wait_ms > 0).then(|| millis(request.max_wait_ms));
-    drop(request);
+    drop((request, frame));
 
     let fetch = Fetch { context: &context, preamble, fetcher, gate, bytes_max };
     let partitions = fetch.poll(&mut session, min_bytes, wait).await;
@@ -81,6 +87,10 @@ pub async fn handle(context: Rc<Context>, preamble: Preamble, frame: Bytes) -> O
     let mut reply = context.sessions.borrow_mut().finish(session, partitions);
     if version >= FIRST_VERSION_WITH_LEADER_HINTS {
         fetch.name_leaders(&mut reply);
+    }
+    if let Some(tab) = tab {
+        let ranges = reply.partitions.iter().filter_map(|it| it.records.as_ref());
+        reply.throttle_ms = tab.charge(ranges.map(|range| range.length).sum());
     }
     Ok(Some(reply.encode(correlation_id, version)?))
 }

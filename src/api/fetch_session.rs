@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use super::guard::Stamp;
 use crate::metadata::Acls;
+use crate::net::{Account, Held};
 use crate::shard::{Answer, Fetcher, Read, ReadRequest, Reading, Shard, Watch};
 use crate::types::{LeaderEpoch, Offset, TopicId};
 use crate::wire::{FetchReply, FetchedPartition, TopicKey};
@@ -29,12 +30,15 @@ const SESSIONLESS_EPOCH: i32 = -1;
 const SESSIONS_PER_CONNECTION_MAX: usize = 4;
 /// A session that would grow past this ends; its client goes on with full requests.
 const PARTITIONS_MAX: usize = 200_000;
+/// What a partition takes in a session, beside its topic's name.
+const PARTITION_BYTES: usize = 256;
 
 /// One connection's sessions.
 pub struct Sessions {
     open: VecDeque<Session>,
     /// The node's `max.incremental.fetch.session.cache.slots`, which only consumers take.
     slots: Arc<Semaphore>,
+    held: Held,
 }
 
 pub struct Session {
@@ -50,6 +54,7 @@ pub struct Session {
     /// The tokens of the partitions that are not parked.
     listed: Vec<usize>,
     next_rank: u64,
+    name_bytes_max: usize,
     /// The ACLs under which the parked partitions were allowed.
     allowed_under: Stamp,
 }
@@ -69,8 +74,8 @@ pub struct Wanted {
 }
 
 impl Sessions {
-    pub fn new(slots: Arc<Semaphore>) -> Self {
-        Self { open: VecDeque::new(), slots }
+    pub fn new(slots: Arc<Semaphore>, account: &Account) -> Self {
+        Self { open: VecDeque::new(), slots, held: account.force(0) }
     }
 
     /// Takes out the request's session, brought up to date. [`Self::finish`] puts it back.
@@ -99,6 +104,7 @@ impl Sessions {
                 partitions: Slab::new(),
                 listed: Vec::new(),
                 next_rank: 0,
+                name_bytes_max: 0,
                 allowed_under: Stamp::default(),
             }
         } else {
@@ -136,10 +142,14 @@ impl Sessions {
     ) -> FetchReply {
         let mut reply = FetchReply { partitions: fetched, ..FetchReply::default() };
         let emptied = session.epoch != OPENING_EPOCH && session.partitions.is_empty();
-        if session.is_kept() && !emptied && session.partitions.len() <= PARTITIONS_MAX {
+        let others: usize = self.open.iter().map(Session::bytes).sum();
+        let is_kept = session.is_kept() && !emptied && session.partitions.len() <= PARTITIONS_MAX;
+        if is_kept && self.held.try_resize(others + session.bytes()) {
             session.keep_only_news(&mut reply.partitions);
             reply.session_id = session.id;
             self.open.push_back(session);
+        } else {
+            self.held.try_resize(others);
         }
         reply
     }
@@ -148,6 +158,10 @@ impl Sessions {
 impl Session {
     pub(super) fn is_kept(&self) -> bool {
         self.id != 0
+    }
+
+    fn bytes(&self) -> usize {
+        self.partitions.capacity() * (PARTITION_BYTES + self.name_bytes_max)
     }
 
     /// Parked ones too.
@@ -204,6 +218,7 @@ impl Session {
 
     fn update(&mut self, request: &FetchRequest) {
         for topic in &request.topics {
+            self.name_bytes_max = self.name_bytes_max.max(topic.topic.len());
             let key = self.key(&topic.topic, topic.topic_id);
             for partition in &topic.partitions {
                 let request = ReadRequest {

@@ -4,6 +4,7 @@
 
 mod acls;
 mod admin;
+mod allowance;
 mod alter_configs;
 mod alter_replica_log_dirs;
 mod api_versions;
@@ -31,13 +32,16 @@ mod init_producer_id;
 mod layout;
 mod leader_hints;
 mod list_offsets;
+mod login;
 mod metadata;
 pub mod meters;
 mod mirror_append;
 mod offset_for_leader_epoch;
 mod produce;
 mod quorum;
+mod quotas;
 mod reassignments;
+mod scram;
 mod transaction_admin;
 mod transactional_writes;
 mod transactions;
@@ -50,9 +54,11 @@ use futures_util::future::{FutureExt, LocalBoxFuture, ready};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request};
 
+pub use allowance::{Allowance, Buckets};
 pub use context::Context;
 pub use fetch_session::Sessions;
 pub use guard::Permits;
+pub use login::Gate as LoginGate;
 
 use crate::config::loggers;
 use crate::wire::{self, Preamble, Response, WireError};
@@ -66,6 +72,15 @@ pub enum Hangup {
     Unserved(Preamble),
     #[error("a produce with acks=0 failed with {0}")]
     Unacknowledged(kafka_protocol::ResponseError),
+    #[error("{0}")]
+    Login(Box<login::LoginFailure>, Box<[u8]>),
+}
+
+impl Hangup {
+    /// A reply that goes before the close.
+    pub fn last_words(&self) -> &[u8] {
+        if let Self::Login(_, reply) = self { reply } else { &[] }
+    }
 }
 
 /// `None` where the client expects no reply.
@@ -232,6 +247,12 @@ static HANDLERS: &[Handler] = &[
     handler!(DescribeAclsRequest, guard::cluster::describe_acls, acls::describe),
     handler!(CreateAclsRequest, guard::cluster::create_acls, acls::create),
     handler!(DeleteAclsRequest, guard::cluster::delete_acls, acls::delete),
+    handler!(SaslHandshakeRequest, guard::anybody, login::late_handshake),
+    handler!(SaslAuthenticateRequest, guard::anybody, login::late_token),
+    handler!(DescribeUserScramCredentialsRequest, guard::cluster::describe_users, scram::describe),
+    handler!(AlterUserScramCredentialsRequest, guard::cluster::alter_users, scram::alter),
+    handler!(DescribeClientQuotasRequest, guard::cluster::describe_quotas, quotas::describe),
+    handler!(AlterClientQuotasRequest, guard::cluster::alter_quotas, quotas::alter),
     // ringroad's own.
     handler!(
         wire::own::load::DescribeLoadRequest,
@@ -258,6 +279,9 @@ static HANDLERS: &[Handler] = &[
 
 /// Takes a connection's next frame, without its length. Call it for one frame at a time.
 pub async fn admit(context: &Rc<Context>, frame: Bytes) -> Pending {
+    if let Some(pending) = login::intercept(context, &frame) {
+        return pending;
+    }
     try_admit(context, frame).await.unwrap_or_else(|hangup| settled(Err(hangup)))
 }
 

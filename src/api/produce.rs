@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ProduceRequest, TransactionalId};
 use kafka_protocol::protocol::Message;
 
+use super::allowance::Tab;
 use super::context::millis;
 use super::guard::Gate;
 use super::leader_hints::LeaderHints;
@@ -18,6 +19,7 @@ use super::{Context, Hangup, Order, Pending};
 use crate::config::TopicConfig;
 use crate::io::blocking::{self, Lane};
 use crate::io::ring;
+use crate::metadata::Flow;
 use crate::partition::Acks;
 use crate::record::{self, Batch, BatchHeader, CodecError, RecordFault, Rejection, Rules};
 use crate::shard::{self, Answer, Appended, Asks, Route, Wait};
@@ -28,6 +30,8 @@ const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 const FIRST_VERSION_WITH_LEADER_HINTS: i16 = 10;
 /// A core decompresses this much between turns. A batch that holds more goes to a helper thread.
 const INLINE_CODEC_BYTES_MAX: usize = 2 << 20;
+/// What each partition of a request takes until it is answered, beside its records.
+const PARTITION_BYTES: usize = 256;
 
 #[derive(Default)]
 struct CodecWork {
@@ -49,8 +53,14 @@ pub async fn admit(
     if version < ProduceRequest::VERSIONS.min {
         return Err(Hangup::Unserved(preamble));
     }
+    let mut throttle_ms = 0;
+    if Tab::is_needed(context) {
+        let tab = Box::pin(Tab::open(context, &frame, Flow::Produce)).await;
+        throttle_ms = tab.map_or(0, |tab| tab.charge(wire::LENGTH_BYTES + frame.len()));
+    }
     let mut request = Produce::decode(&frame, version)?;
     let mut partitions = std::mem::take(&mut request.partitions);
+    let memory = context.account.force(partitions.len() * PARTITION_BYTES);
     let (view, mut asks) = (context.shard.view(), Asks::default());
     // A transaction's batches are held until its coordinator has agreed.
     let mut held = request.transactional_id.clone().map(|id| (TransactionalId(id), Vec::new()));
@@ -91,6 +101,7 @@ pub async fn admit(
         };
     let outcome = Box::pin(async move {
         let first_error = fill_in(&mut partitions, answers.await, version);
+        drop(memory);
         let mut endpoints = Vec::new();
         if first_error.is_some() && version >= FIRST_VERSION_WITH_LEADER_HINTS {
             let mut hints = LeaderHints::new(&context);
@@ -107,6 +118,7 @@ pub async fn admit(
                 correlation_id,
                 &partitions,
                 &endpoints,
+                throttle_ms,
                 version,
             )?)),
         }

@@ -19,11 +19,12 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
+use super::login::{Dialogue, Next, Step};
 use super::{Address, Error, Fault, check};
 use crate::config::ClientSecurity;
+use crate::tls::{self, Transport};
 use crate::wire::{self, LENGTH_BYTES};
 
 const REPLY_BYTES_MAX: usize = 256 << 20;
@@ -60,7 +61,13 @@ impl<R> Ticket<R> {
 pub struct Connection {
     address: Address,
     settings: Settings,
-    stream: TcpStream,
+    stream: Box<dyn Transport>,
+    log_in_at: Option<Instant>,
+    /// While it is under way, `unsent` waits, and `ahead` has the earlier requests and its own.
+    login: Option<Dialogue>,
+    ahead: VecDeque<BytesMut>,
+    /// Replies that came before a login's.
+    early: VecDeque<Bytes>,
     offered: Vec<ApiVersion>,
     last_correlation_id: i32,
     unsent: VecDeque<BytesMut>,
@@ -75,16 +82,19 @@ impl Connection {
     /// Connects, and learns which versions the broker speaks.
     pub async fn open(address: &Address, settings: Settings) -> Result<Self, Error> {
         let failed = |fault| Error::Connect { address: address.clone(), fault };
-        let connecting = TcpStream::connect((address.host.as_str(), address.port));
+        let connecting = tls::connect(&address.host, address.port, settings.security.tls.as_ref());
         let stream = timeout(settings.timeout, connecting)
             .await
             .map_err(|_| failed(Fault::TimedOut(settings.timeout)))?
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
             .map_err(|error| failed(error.into()))?;
         let mut connection = Self {
             address: address.clone(),
             settings,
             stream,
+            log_in_at: None,
+            login: None,
+            ahead: VecDeque::new(),
+            early: VecDeque::new(),
             offered: Vec::new(),
             last_correlation_id: 0,
             unsent: VecDeque::new(),
@@ -112,6 +122,11 @@ impl Connection {
                 wire::decode(&mut body, ticket.version).map_err(|error| self.malformed(error))?
             };
         check(reply.error_code, None)?;
+        if self.settings.security.login.is_some() {
+            self.log_in_at = Some(Instant::now());
+            self.log_in_if_due()?;
+            self.flush().await?;
+        }
         Ok(reply.api_keys)
     }
 
@@ -154,7 +169,7 @@ impl Connection {
 
     /// Waits until the kernel has taken everything queued.
     pub async fn flush(&mut self) -> Result<(), Error> {
-        self.until(Instant::now() + self.settings.timeout, Self::poll_write).await
+        self.until(Instant::now() + self.settings.timeout, Self::poll_flush).await
     }
 
     /// Waits until the broker has handled every request so far, none of which may expect a reply.
@@ -164,11 +179,33 @@ impl Connection {
     }
 
     pub(super) fn set_send_buffer(&self, bytes: usize) -> Result<(), Error> {
-        let outcome = socket2::SockRef::from(&self.stream).set_send_buffer_size(bytes);
+        let outcome = socket2::SockRef::from(self.stream.tcp()).set_send_buffer_size(bytes);
         outcome.map_err(|why| Error::Connect { address: self.address.clone(), fault: why.into() })
     }
 
+    fn log_in_if_due(&mut self) -> Result<(), Error> {
+        let due = self.log_in_at.take_if(|due| *due <= Instant::now());
+        let Some(login) = due.and(self.settings.security.login.as_ref()) else { return Ok(()) };
+        let first = Dialogue::begin(login, self.settings.client_id);
+        let failed = |fault| Error::Connection { address: self.address.clone(), fault };
+        let first = first.map_err(|fault| failed(Fault::Login(fault)))?;
+        self.ahead.append(&mut self.unsent);
+        self.go_on_with(first);
+        Ok(())
+    }
+
+    fn go_on_with(&mut self, next: Next) {
+        match next {
+            Next::Send(dialogue, frame) => {
+                self.login = Some(dialogue);
+                self.ahead.push_back(frame[..].into());
+            }
+            Next::Done(renewal) => self.log_in_at = renewal,
+        }
+    }
+
     fn queue<R: Request>(&mut self, request: &R, version: i16) -> Result<Ticket<R>, Error> {
+        self.log_in_if_due()?;
         let correlation_id = self.last_correlation_id.wrapping_add(1) & i32::MAX;
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
@@ -201,7 +238,7 @@ impl Connection {
     }
 
     async fn receive_body<R: Request>(&mut self, ticket: &Ticket<R>) -> Result<Bytes, Error> {
-        let mut frame = self.until(ticket.deadline, Self::poll_frame).await?;
+        let mut frame = self.until(ticket.deadline, Self::poll_reply).await?;
         let header: ResponseHeader =
             wire::decode(&mut frame, R::Response::header_version(ticket.version))
                 .map_err(|error| self.malformed(error))?;
@@ -229,15 +266,47 @@ impl Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
-        while let Some(chunk) = self.unsent.front_mut() {
+        let queue = if self.login.is_some() { &mut self.ahead } else { &mut self.unsent };
+        while let Some(chunk) = queue.front_mut() {
             if chunk.is_empty() {
-                self.spare.extend(self.unsent.pop_front());
+                self.spare.extend(queue.pop_front().filter(|_| self.login.is_none()));
             } else {
                 let written = ready!(Pin::new(&mut self.stream).poll_write(cx, chunk))?;
                 chunk.advance(written);
             }
         }
-        Poll::Ready(Ok(()))
+        Pin::new(&mut self.stream).poll_flush(cx).map_err(Fault::from)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        while self.login.is_some() {
+            let reply = ready!(self.poll_past_login(cx))?;
+            self.early.extend(reply);
+        }
+        self.poll_write(cx)
+    }
+
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Fault>> {
+        let mut reply = self.early.pop_front();
+        loop {
+            match reply {
+                Some(reply) => return Poll::Ready(Ok(reply)),
+                None => reply = ready!(self.poll_past_login(cx))?,
+            }
+        }
+    }
+
+    /// `None` if the next frame was for the login.
+    fn poll_past_login(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Fault>> {
+        let frame = ready!(self.poll_frame(cx))?;
+        let Some(dialogue) = self.login.take_if(|_| Dialogue::is_reply(&frame)) else {
+            return Poll::Ready(Ok(Some(frame)));
+        };
+        self.go_on_with(match dialogue.take(frame)? {
+            Step::Ready(next) => next,
+            Step::Slow(work) => work()?,
+        });
+        Poll::Ready(Ok(None))
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Fault>> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
+use super::login::LoginFault;
 use super::{Address, TopicPartition};
 use crate::types::Offset;
 
@@ -43,13 +44,27 @@ pub enum Error {
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     #[error("the other end closed the connection")]
     Closed,
     #[error("no answer within {}", humantime::format_duration(*.0))]
     TimedOut(Duration),
-    #[error("its reply is not Kafka's plaintext protocol ({0})")]
+    #[error("its reply is not Kafka's protocol ({0}); is security.protocol right?")]
     Malformed(String),
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
+    #[error(transparent)]
+    Login(#[from] LoginFault),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::InvalidData => Self::Tls(error),
+            io::ErrorKind::UnexpectedEof => Self::Closed,
+            _ => Self::Io(error),
+        }
+    }
 }
 
 impl Error {
@@ -57,7 +72,7 @@ impl Error {
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Connect { fault, .. } | Self::Connection { fault, .. } => {
-                !matches!(fault, Fault::Malformed(_))
+                !matches!(fault, Fault::Malformed(_) | Fault::Tls(_) | Fault::Login(_))
             }
             Self::Refused { code, .. } => code.is_retriable(),
             _ => false,

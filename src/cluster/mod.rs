@@ -7,6 +7,7 @@
 mod broker;
 mod clock;
 mod control;
+mod credentials;
 mod discovery;
 mod evidence;
 mod links;
@@ -137,6 +138,7 @@ impl Cluster {
             producer_ids: Mutex::new(0..0),
         }));
         cluster.0.tasks.lock().await.spawn(cluster.clone().send_reports(queue));
+        cluster.0.tasks.lock().await.spawn(cluster.clone().watch_stores());
         Ok(cluster)
     }
 

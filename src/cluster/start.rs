@@ -61,7 +61,7 @@ pub(super) async fn among_peers(
     if let Some((listener, advertised)) = listener {
         let seat = Seat::open(config.node_id, store_dir).await?;
         cluster_id = cluster_id.or(seat.cluster());
-        let door = Arc::new(Door::new(seat.voter(), cluster_id));
+        let door = Arc::new(Door::new(&config, seat.voter(), cluster_id));
         tasks.spawn(Arc::clone(&door).accept_all(listener));
         post = Some((seat, door, advertised));
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::error::InvalidSetting;
 use super::kind::{Kind, ValueType, distinct, items};
 use super::layers::{Layers, Overrides, Stack};
+use super::per_listener;
 use super::table::{self, BROKER_KEYS, foreign, topic as row};
 
 /// Whose settings: a topic's, or the dynamic ones of a broker or of all brokers.
@@ -50,6 +51,14 @@ impl Alteration {
         };
         scope.check(&altered)?;
         Ok(altered)
+    }
+
+    pub fn bears_on_stores(&self, current: &Overrides) -> bool {
+        let is_store = |key: &String| per_listener::is_store_setting(key);
+        match self {
+            Self::Replace(overrides) => overrides.keys().chain(current.keys()).any(is_store),
+            Self::Edit(edits) => edits.keys().any(is_store),
+        }
     }
 }
 
@@ -110,8 +119,17 @@ impl Scope {
                     hint(name, row::ALL.iter().map(|row| row.name))
                 ),
             },
-            Self::Broker => match table::broker_key(name) {
-                Some(key) if key.is_dynamic() => return Ok((key.kind, key.default.as_deref())),
+            Self::Broker => match per_listener::broker_key(name) {
+                Some(key) if key.name != name && name.contains(|c: char| c.is_uppercase()) => {
+                    "write the listener's name in lower case".into()
+                }
+                Some(key) if key.is_dynamic() || per_listener::is_store_setting(name) => {
+                    return Ok((key.kind, key.default.as_deref()));
+                }
+                Some(key) if key.setting.is_reloadable => {
+                    "it changes for one listener at a time; put listener.name.NAME. before it"
+                        .into()
+                }
                 Some(key) => match key.setting.fallbacks.first() {
                     Some(dynamic) => format!("cannot be changed dynamically; set {}", dynamic.name),
                     None => "cannot be changed dynamically; set it in the properties file".into(),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::error::{ConfigError, quote};
 use super::kind::items;
 use super::listeners::{self, Listener};
-use super::per_listener;
 use super::protocol::ClientSecurity;
+use super::security;
 use super::statics::Statics;
+use super::table::security::CONTROLLER_MECHANISM;
 use super::table::{Setting, node as row};
 use crate::types::{Address, NodeId};
 
@@ -83,8 +84,11 @@ impl ClusterConfig {
             config.check_member(statics, node)?;
             config.listener = listeners::controller_listener(statics, &config)?;
             let protocol = listeners::controller_protocol(statics, &config.listener_name)?;
-            config.to_controllers =
-                per_listener::towards(statics, &config.listener_name, protocol)?;
+            config.to_controllers = security::towards(
+                statics,
+                (&config.listener_name, protocol),
+                &CONTROLLER_MECHANISM,
+            )?;
         }
         Ok(config)
     }

@@ -3,15 +3,19 @@
 //! Keys that ringroad ignores are not reported. A password's value is left out here, so no caller
 //! can show it.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use super::kind::ValueType;
 use super::layers::{Layers, Overrides, Source, Stack};
 use super::loggers;
 use super::node::NodeConfig;
+use super::per_listener;
 use super::table::{self, BROKER_KEYS, BrokerKey, Setting, topic};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
@@ -23,7 +27,7 @@ pub struct Described {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: String,
     pub source: Source,
 }
@@ -33,29 +37,34 @@ impl NodeConfig {
         let stack = Stack { layers, statics: &self.statics };
         let mut described: Vec<_> =
             topic::ALL.iter().filter_map(|setting| topic_entry(stack, setting)).collect();
-        described.sort_by_key(|entry| entry.name);
+        described.sort_by(|a, b| a.name.cmp(&b.name));
         described
     }
 
     pub fn describe_broker(&self, layers: Layers) -> Vec<Described> {
         let stack = Stack { layers, statics: &self.statics };
-        BROKER_KEYS.iter().map(|key| broker_entry(key, synonyms(stack, key))).collect()
+        let plain = BROKER_KEYS.iter().map(|key| broker_entry(key, synonyms(stack, key)));
+        let given: BTreeSet<_> = stack.broker_layers().iter().flat_map(|it| it.1.keys()).collect();
+        let prefixed = given.into_iter().filter_map(|name| listener_entry(stack, name));
+        let mut described: Vec<_> = plain.chain(prefixed).collect();
+        described.sort_by(|a, b| a.name.cmp(&b.name));
+        described
     }
 }
 
 /// The dynamic defaults of all brokers: only those that are set.
 pub fn describe_cluster(cluster: &Overrides) -> Vec<Described> {
     let entry = |(name, value): (&String, &String)| {
-        let key = table::broker_key(name)?;
-        let only = Synonym { name: key.name, value: value.clone(), source: Source::Cluster };
-        Some(broker_entry(key, vec![only]))
+        let (key, name) = (per_listener::broker_key(name)?, Cow::from(name.clone()));
+        let only = Synonym { name: name.clone(), value: value.clone(), source: Source::Cluster };
+        Some(Described { name, ..broker_entry(key, vec![only]) })
     };
     cluster.iter().filter_map(entry).collect()
 }
 
 pub fn describe_loggers() -> Vec<Described> {
     let entry = |(name, level): (&'static str, &str)| Described {
-        name,
+        name: name.into(),
         value: Some(level.to_owned()),
         source: Source::Logger,
         read_only: false,
@@ -70,7 +79,7 @@ pub fn describe_loggers() -> Vec<Described> {
 fn topic_entry(stack: Stack, setting: &Setting) -> Option<Described> {
     let value = stack.topic_value(setting)?;
     let own = (stack.layers.topic.contains_key(setting.name)).then(|| Synonym {
-        name: setting.name,
+        name: setting.name.into(),
         value: value.clone(),
         source: Source::Topic,
     });
@@ -78,7 +87,7 @@ fn topic_entry(stack: Stack, setting: &Setting) -> Option<Described> {
     let inherited = strongest.into_iter().flat_map(|key| synonyms(stack, key));
     let synonyms: Vec<_> = own.into_iter().chain(inherited).collect();
     Some(Described {
-        name: setting.name,
+        name: setting.name.into(),
         value: Some(value),
         source: source(&synonyms),
         read_only: false,
@@ -88,6 +97,17 @@ fn topic_entry(stack: Stack, setting: &Setting) -> Option<Described> {
     })
 }
 
+/// `None` for a key without a listener's prefix.
+fn listener_entry(stack: Stack, name: &str) -> Option<Described> {
+    let (_, key) = per_listener::split(name)?;
+    let own = stack.broker_layers().into_iter().filter_map(|(source, layer)| {
+        Some(Synonym { name: name.to_owned().into(), value: layer.get(name)?.clone(), source })
+    });
+    let entry = broker_entry(key, own.chain(synonyms(stack, key)).collect());
+    let read_only = entry.read_only && !key.setting.is_reloadable;
+    Some(Described { name: name.to_owned().into(), read_only, ..entry })
+}
+
 fn broker_entry(key: &BrokerKey, mut synonyms: Vec<Synonym>) -> Described {
     let is_secret = key.kind.value_type() == ValueType::Password;
     if is_secret {
@@ -95,7 +115,7 @@ fn broker_entry(key: &BrokerKey, mut synonyms: Vec<Synonym>) -> Described {
     }
     let shown = synonyms.first().filter(|_| !is_secret);
     Described {
-        name: key.name,
+        name: key.name.into(),
         value: shown.and_then(|first| key.kind.canonical(&first.value).ok()),
         source: source(&synonyms),
         read_only: !key.is_dynamic(),
@@ -124,6 +144,6 @@ fn synonyms(stack: Stack, key: &BrokerKey) -> Vec<Synonym> {
     given
         .chain(defaults)
         .skip_while(|(name, ..)| *name != key.name)
-        .map(|(name, value, source)| Synonym { name, value: value.clone(), source })
+        .map(|(name, value, source)| Synonym { name: name.into(), value: value.clone(), source })
         .collect()
 }

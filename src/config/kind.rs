@@ -32,14 +32,15 @@ pub(super) enum Kind {
     /// An amount each second.
     Rate,
     Text,
-    /// Text that is never shown. Read it with `Statics::secret`.
-    #[allow(dead_code)]
+    /// Text that is never shown.
     Password,
     OneOf(&'static [&'static str]),
     List,
     SomeOf(&'static [&'static str]),
     /// `partition:node` pairs, or `*`.
     Replicas,
+    /// `host:count` pairs.
+    Counts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +58,7 @@ impl Kind {
             Self::Int(_) => ValueType::Int,
             Self::Long(_) => ValueType::Long,
             Self::Ratio | Self::Rate => ValueType::Double,
-            Self::Text | Self::OneOf(_) => ValueType::String,
+            Self::Text | Self::OneOf(_) | Self::Counts => ValueType::String,
             Self::Password => ValueType::Password,
             Self::List | Self::SomeOf(_) | Self::Replicas => ValueType::List,
         }
@@ -95,6 +96,7 @@ impl Kind {
                 list_if(text.is_empty() || text.split(',').all(|c| choices.contains(&c.trim())))
             }
             Self::Replicas => list_if(text == "*" || items(text).all(is_replica)),
+            Self::Counts => list_if(items(text).all(|item| host_and_count(item).is_some())),
         };
         value.ok_or_else(|| format!("expected {self}, found {}", quote(text)))
     }
@@ -114,6 +116,7 @@ impl fmt::Display for Kind {
             Self::List => f.write_str("a list with commas"),
             Self::SomeOf(choices) => write!(f, "any of {}", choices.join(", ")),
             Self::Replicas => f.write_str("partition:node pairs with commas, or *"),
+            Self::Counts => f.write_str("host:count pairs with commas"),
         }
     }
 }
@@ -149,4 +152,10 @@ pub(super) fn distinct<'a>(items: impl Iterator<Item = &'a str>) -> Vec<&'a str>
 fn is_replica(item: &str) -> bool {
     let is_number = |text: &str| text.parse::<u32>().is_ok();
     item.split_once(':').is_some_and(|(partition, node)| is_number(partition) && is_number(node))
+}
+
+pub(super) fn host_and_count(item: &str) -> Option<(String, usize)> {
+    let (host, count) = item.rsplit_once(':')?;
+    let host = Some(host.trim().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
+    Some((host.to_owned(), count.trim().parse().ok()?))
 }

@@ -7,9 +7,12 @@ use super::cluster::{ClusterConfig, Roles};
 use super::error::{ConfigError, quote};
 use super::kind::items;
 use super::protocol::Protocol;
+use super::security::{self, Protection};
 use super::statics::Statics;
 use super::table::Setting;
-use super::table::node::{ADVERTISED, CONTROLLER_LISTENERS, INTER_BROKER, LISTENERS, PROTOCOL_MAP};
+use super::table::node::{
+    ADVERTISED, CONTROLLER_LISTENERS, INTER_BROKER, INTER_BROKER_PROTOCOL, LISTENERS, PROTOCOL_MAP,
+};
 
 /// IPv6 hosts have no brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +20,7 @@ pub struct Listener {
     /// In upper case.
     pub name: String,
     pub protocol: Protocol,
+    pub protection: Protection,
     /// Empty for every interface.
     pub host: String,
     /// Zero for any free port.
@@ -90,21 +94,29 @@ pub(super) fn controller_listener(
 }
 
 pub(super) fn inter_broker(statics: &Statics, own: &[Listener]) -> Result<String, ConfigError> {
-    let given = statics.text(&INTER_BROKER).to_ascii_uppercase();
     let named = |name: &str| own.iter().find(|listener| listener.name == name);
-    if given.is_empty() {
-        let usual = named("PLAINTEXT").or(own.first());
-        Ok(usual.map_or("PLAINTEXT", |listener| &listener.name).to_owned())
-    } else if own.is_empty() || named(&given).is_some() {
-        Ok(given)
-    } else {
+    let protocol = statics.text(&INTER_BROKER_PROTOCOL).to_ascii_uppercase();
+    let (setting, given) = match (statics.text(&INTER_BROKER), &*protocol) {
+        ("", "" | "PLAINTEXT") => {
+            let usual = named("PLAINTEXT").or(own.first());
+            return Ok(usual.map_or("PLAINTEXT", |listener| &listener.name).to_owned());
+        }
+        ("", _) => (&INTER_BROKER_PROTOCOL, protocol),
+        (name, "" | "PLAINTEXT") => (&INTER_BROKER, name.to_ascii_uppercase()),
+        _ => {
+            return Err(statics
+                .invalid(&INTER_BROKER_PROTOCOL, format!("{} is set too", INTER_BROKER.name)));
+        }
+    };
+    if !own.is_empty() && named(&given).is_none() {
         let problem = format!("{} is not among the listeners for clients", quote(&given));
-        Err(statics.invalid(&INTER_BROKER, problem))
+        return Err(statics.invalid(setting, problem));
     }
+    Ok(given)
 }
 
 fn pair(
-    _statics: &Statics,
+    statics: &Statics,
     own: &Endpoint,
     protocol: Protocol,
     advertised: &[Endpoint],
@@ -113,6 +125,7 @@ fn pair(
     Ok(Listener {
         name: own.name.clone(),
         protocol,
+        protection: security::protection(statics, &own.name, protocol)?,
         host: own.host.clone(),
         port: own.port,
         advertised_host: if is_wildcard(&given.host) { "" } else { &given.host }.to_owned(),
@@ -182,18 +195,7 @@ fn protocols(statics: &Statics) -> Result<BTreeMap<String, Protocol>, ConfigErro
 
 /// A listener that is named after a protocol needs no entry in the map.
 fn mapped(statics: &Statics, name: &str) -> Result<Option<Protocol>, ConfigError> {
-    let protocol = protocols(statics)?.get(name).copied().or(name.parse().ok());
-    match protocol {
-        Some(protocol) if protocol.has_tls() => {
-            let problem = format!("listener {name} uses {protocol}, but ringroad has no TLS");
-            Err(statics.invalid(&LISTENERS, problem))
-        }
-        Some(protocol) if protocol.has_sasl() => {
-            let problem = format!("listener {name} uses {protocol}, but ringroad has no SASL");
-            Err(statics.invalid(&LISTENERS, problem))
-        }
-        _ => Ok(protocol),
-    }
+    Ok(protocols(statics)?.get(name).copied().or(name.parse().ok()))
 }
 
 fn protocol(statics: &Statics, name: &str) -> Result<Protocol, ConfigError> {

@@ -1,10 +1,13 @@
 //! The node's own settings that can change while it runs.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::kind::{host_and_count, items};
 use super::layers::{Layers, Overrides, Stack, typed};
 use super::node::NodeConfig;
+use super::per_listener;
 use super::table::{Setting, node as row};
 
 pub const CORDON_SETTING: &str = "cordoned.log.dirs";
@@ -13,7 +16,7 @@ pub const CORDON_ALL: &str = "*";
 /// Each comes from a row that is `dynamic`. A core finds them in its view.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveConfig {
-    pub connections_max: usize,
+    pub connections: ConnectionLimits,
     pub producer_expiration: Duration,
     pub cleaner: CleanerConfig,
     /// In bytes each second, like the next three. `None` sets no limit.
@@ -22,6 +25,16 @@ pub struct LiveConfig {
     pub folder_rate: Option<u64>,
     pub reassign_rate: Option<u64>,
     pub balance: BalanceConfig,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConnectionLimits {
+    pub total: usize,
+    /// By the listener's name, in upper case.
+    pub by_listener: BTreeMap<String, usize>,
+    pub per_address: usize,
+    /// By address or host name.
+    pub by_host: Vec<(String, usize)>,
 }
 
 /// The `log.cleaner` settings of the whole node.
@@ -66,7 +79,14 @@ impl LiveConfig {
         let rate = |setting| stack.node_value(setting)?.parse().ok().filter(|&it| it < UNLIMITED);
         let cleans: bool = stack.live(&row::CLEANER_ENABLE);
         Self {
-            connections_max: stack.live(&row::CONNECTIONS_MAX),
+            connections: ConnectionLimits {
+                total: stack.live(&row::CONNECTIONS_MAX),
+                by_listener: stack.by_listener(&row::CONNECTIONS_MAX),
+                per_address: stack.live(&row::ADDRESS_CONNECTIONS_MAX),
+                by_host: items(&stack.live::<String>(&row::ADDRESS_OVERRIDES))
+                    .filter_map(host_and_count)
+                    .collect(),
+            },
             producer_expiration: millis(&row::PRODUCER_EXPIRATION_MS),
             cleaner: CleanerConfig {
                 threads: if cleans { stack.live(&row::CLEANER_THREADS) } else { 0 },
@@ -101,6 +121,15 @@ impl Stack<'_> {
         let given = self.broker_layers().into_iter().filter_map(|(_, it)| it.get(setting.name));
         let mut valid = given.filter_map(|text| setting.kind.canonical(text).ok());
         valid.next().or(setting.default.map(str::to_owned))
+    }
+
+    fn by_listener<T: FromStr>(self, setting: &Setting) -> BTreeMap<String, T> {
+        let weakest_first = self.broker_layers().into_iter().rev().flat_map(|(_, layer)| layer);
+        let own = |(key, value): (&String, &String)| {
+            let (listener, _) = per_listener::split(key).filter(|it| it.1.name == setting.name)?;
+            Some((listener.to_ascii_uppercase(), value.trim().parse().ok()?))
+        };
+        weakest_first.filter_map(own).collect()
     }
 
     fn live<T: FromStr>(self, setting: &Setting) -> T {

@@ -20,6 +20,8 @@ pub mod loggers;
 mod node;
 mod per_listener;
 mod protocol;
+mod reload;
+mod security;
 mod statics;
 mod table;
 mod topic;
@@ -39,8 +41,13 @@ pub use input::read_properties;
 pub use kind::ValueType;
 pub use layers::{Layers, Overrides, Source};
 pub use listeners::Listener;
-pub use live::{BalanceConfig, Balancing, CORDON_ALL, CORDON_SETTING, CleanerConfig, LiveConfig};
+pub use live::{
+    BalanceConfig, Balancing, CORDON_ALL, CORDON_SETTING, CleanerConfig, ConnectionLimits,
+    LiveConfig,
+};
 pub use node::{Loaded, NodeConfig, load};
+pub use per_listener::is_store_setting;
 pub use protocol::{ClientSecurity, Protocol};
+pub use security::{Logins, Offer, Protection};
 pub use topic::{Cleanup, CompactionConfig, ElectionConfig, Throttled, TopicConfig};
 pub use transactions::TransactionConfig;

@@ -13,11 +13,13 @@ use super::input;
 use super::kind::items;
 use super::layers::Overrides;
 use super::listeners::{self, Listener};
-use super::per_listener;
 use super::protocol::ClientSecurity;
+use super::security;
 use super::statics::Statics;
+use super::table::security::BROKER_MECHANISM;
 use super::table::{Setting, node as row};
 use super::transactions::TransactionConfig;
+use crate::sasl::Login;
 use crate::types::NodeId;
 
 /// What a node starts with. `docs/configuration.md` says what each setting means.
@@ -34,8 +36,10 @@ pub struct NodeConfig {
     pub listeners: Vec<Listener>,
     /// The listener of other brokers from which this one fetches.
     pub inter_broker_listener: String,
-    /// How it connects to that listener.
+    /// How it connects to that listener. A node that runs alone never does.
     pub to_brokers: &'static ClientSecurity,
+    /// The SCRAM users that a new cluster begins with.
+    pub first_users: Vec<Login>,
     /// `None` if it is turned off.
     pub http: Option<HttpListener>,
     /// Never empty.
@@ -56,6 +60,11 @@ pub struct NodeConfig {
     pub socket_request_bytes_max: usize,
     pub socket_listen_backlog: i32,
     pub connection_idle_max: Option<Duration>,
+    pub handshake_timeout: Duration,
+    /// For all connections together. `None` gives each core the default.
+    pub connection_memory_bytes: Option<usize>,
+    /// How much of its quota a client may save up.
+    pub quota_burst: Duration,
     pub fetch_bytes_max: usize,
     pub fetch_sessions_max: usize,
     pub retention_check_interval: Duration,
@@ -107,9 +116,17 @@ impl NodeConfig {
         }
         let inter_broker_listener = listeners::inter_broker(statics, &listeners)?;
         let to_brokers = match listeners.iter().find(|it| it.name == inter_broker_listener) {
-            Some(own) => per_listener::towards(statics, &own.name, own.protocol)?,
-            None => ClientSecurity::PLAINTEXT,
+            Some(own) if !cluster.is_standalone() => {
+                security::towards(statics, (&own.name, own.protocol), &BROKER_MECHANISM)?
+            }
+            _ => ClientSecurity::PLAINTEXT,
         };
+        let mut used: Vec<_> = listeners.iter().map(|it| (&*it.name, it.protocol)).collect();
+        if !cluster.is_standalone() {
+            let name = &cluster.listener_name;
+            used.push((name, listeners::controller_protocol(statics, name)?));
+        }
+        security::warn_of_unused(statics, &used);
         let log_dirs = log_dirs(statics)?;
         let authorizer = authorizer::read(statics)?;
         let millis = |setting| Duration::from_millis(statics.get(setting));
@@ -127,6 +144,7 @@ impl NodeConfig {
             authorizer,
             inter_broker_listener,
             to_brokers,
+            first_users: security::first_users(statics)?,
             listeners,
             http: http::listener(statics)?,
             metadata_dir: match statics.text(&row::METADATA_DIR) {
@@ -146,6 +164,12 @@ impl NodeConfig {
             socket_listen_backlog: statics.get(&row::LISTEN_BACKLOG),
             connection_idle_max: unless_negative(&row::IDLE_MAX_MS)
                 .map(|_| millis(&row::IDLE_MAX_MS)),
+            handshake_timeout: millis(&row::HANDSHAKE_MS),
+            connection_memory_bytes: unless_negative(&row::MEMORY_BYTES).filter(|&it| it > 0),
+            quota_burst: Duration::from_secs(
+                (statics.get::<u64>(&row::QUOTA_WINDOWS) - 1).max(1)
+                    * statics.get::<u64>(&row::QUOTA_WINDOW_SECONDS),
+            ),
             fetch_bytes_max: statics.get(&row::FETCH_BYTES_MAX),
             fetch_sessions_max: statics.get(&row::FETCH_SESSIONS_MAX),
             retention_check_interval: millis(&row::RETENTION_CHECK_MS),

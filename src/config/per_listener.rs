@@ -1,8 +1,10 @@
 //! The settings of one listener: `listener.name.<name>.<key>` wins over the node's `<key>`.
 
+use std::str::FromStr;
+
 use super::error::ConfigError;
-use super::protocol::{ClientSecurity, Protocol};
-use super::statics::Statics;
+use super::layers::typed;
+use super::statics::{Statics, check_text};
 use super::table::{self, BROKER_KEYS, BrokerKey, Setting};
 use crate::types::Secret;
 
@@ -22,18 +24,22 @@ pub(super) fn broker_key(name: &str) -> Option<&'static BrokerKey> {
     table::broker_key(name).or_else(|| Some(split(name)?.1))
 }
 
+/// Whether a key names a listener's key store or trust store, or a part of one.
+pub fn is_store_setting(name: &str) -> bool {
+    split(name).is_some_and(|(_, key)| key.setting.is_reloadable)
+}
+
 pub(super) fn prefix(listener: &str) -> String {
     format!("{PREFIX}{}.", listener.to_ascii_lowercase())
 }
 
 /// The static settings as one listener sees them.
 pub(super) struct ListenerSettings<'a> {
-    pub statics: &'a Statics,
+    statics: &'a Statics,
     /// Strongest first, and ending with the empty one.
     prefixes: Vec<String>,
 }
 
-#[allow(dead_code)]
 impl<'a> ListenerSettings<'a> {
     pub fn new(statics: &'a Statics, listener: &str) -> Self {
         Self { statics, prefixes: vec![prefix(listener), String::new()] }
@@ -46,35 +52,28 @@ impl<'a> ListenerSettings<'a> {
     }
 
     /// The key that gives the value: the strongest that is set, or else the bare one.
-    pub fn key(&self, setting: &Setting) -> String {
-        let mut keys = self.prefixes.iter().map(|prefix| format!("{prefix}{}", setting.name));
-        keys.find(|key| self.statics.given(key).is_some()).unwrap_or_else(|| setting.name.into())
-    }
-
-    pub fn is_set(&self, setting: &Setting) -> bool {
-        self.statics.given(&self.key(setting)).is_some()
+    pub fn key(&self, name: &str) -> String {
+        let mut keys = self.prefixes.iter().map(|prefix| format!("{prefix}{name}"));
+        keys.find(|key| self.statics.given(key).is_some()).unwrap_or_else(|| name.into())
     }
 
     /// The value or the default; empty if there is neither.
     pub fn text(&self, setting: &Setting) -> &'a str {
-        self.statics.given(&self.key(setting)).or(setting.default).unwrap_or_default()
+        self.statics.given(&self.key(setting.name)).or(setting.default).unwrap_or_default()
     }
 
-    pub fn secret(&self, setting: &Setting) -> Option<Secret> {
-        self.statics.given(&self.key(setting)).map(Secret::new)
+    pub fn get<T: FromStr>(&self, setting: &Setting) -> T {
+        typed(setting, self.text(setting))
     }
 
-    pub fn invalid(&self, setting: &Setting, problem: impl Into<String>) -> ConfigError {
-        self.statics.invalid_key(&self.key(setting), problem)
+    /// `None` if it is not set.
+    pub fn secret(&self, name: &str) -> Result<Option<Secret>, ConfigError> {
+        let Some(value) = self.statics.given(&self.key(name)) else { return Ok(None) };
+        check_text(value).map_err(|problem| self.invalid(name, problem))?;
+        Ok(Some(Secret::new(value)))
     }
-}
 
-/// How this node connects to the listener of that name on other nodes. As in Kafka, it does so
-/// with the settings of its own listener of that name.
-pub(super) fn towards(
-    _statics: &Statics,
-    _listener: &str,
-    protocol: Protocol,
-) -> Result<&'static ClientSecurity, ConfigError> {
-    Ok(ClientSecurity { protocol }.leak())
+    pub fn invalid(&self, name: &str, problem: impl ToString) -> ConfigError {
+        self.statics.invalid_key(&self.key(name), problem.to_string())
+    }
 }

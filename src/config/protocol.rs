@@ -2,6 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::sasl::Login;
+use crate::tls::ClientContext;
 
 /// Kafka's security protocols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +56,12 @@ impl FromStr for Protocol {
 /// is handed round as a `&'static`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ClientSecurity {
-    pub protocol: Protocol,
+    pub tls: Option<Arc<ClientContext>>,
+    pub login: Option<Login>,
 }
 
 impl ClientSecurity {
-    pub const PLAINTEXT: &'static Self = &Self { protocol: Protocol::Plaintext };
+    pub const PLAINTEXT: &'static Self = &Self { tls: None, login: None };
 
     pub fn leak(self) -> &'static Self {
         Box::leak(Box::new(self))

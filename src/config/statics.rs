@@ -9,12 +9,16 @@ use super::kind::ValueType;
 use super::layers::{Overrides, typed};
 use super::per_listener;
 use super::table::{self, BROKER_KEYS, BrokerKey, Setting, foreign};
-use crate::types::Secret;
+
+const KAFKAS_CLASSES: &str = "org.apache.kafka.common.security.";
+const UNEXPANDED: &str = "ringroad does not expand ${...}; write the value itself";
 
 #[derive(Default)]
 pub(super) struct Statics {
     /// Only keys of the table, some with a listener's prefix, with canonical values.
     entries: BTreeMap<String, Entry>,
+    /// Those that name a class of [`foreign::IDENTITY_CLASSES`] which is not Kafka's own.
+    pub identity_classes: Vec<Entry>,
     pub warnings: Vec<String>,
 }
 
@@ -40,7 +44,14 @@ impl Statics {
                     statics.warnings.push(entry.warning(no_effect(reason)));
                 }
                 Some(key) => statics.keep(key, entry, earlier)?,
-                None => statics.warnings.push(entry.warning(why_unused(&entry.key))),
+                None => {
+                    statics.warnings.push(entry.warning(why_unused(&entry.key)));
+                    let is_own = entry.value.is_empty() || entry.value.starts_with(KAFKAS_CLASSES);
+                    if !is_own && foreign::IDENTITY_CLASSES.iter().any(|it| entry.key.ends_with(it))
+                    {
+                        statics.identity_classes.push(entry);
+                    }
+                }
             }
         }
         Ok(statics)
@@ -52,11 +63,9 @@ impl Statics {
         mut entry: Entry,
         earlier: Option<Entry>,
     ) -> Result<(), ConfigError> {
-        if entry.value.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(entry.invalid("the value is not valid UTF-8"));
-        }
-        if entry.value.contains("${") {
-            return Err(entry.invalid("ringroad does not expand ${...}; write the value itself"));
+        // `ListenerSettings` checks the text of these, if it is needed.
+        if !key.name.starts_with("ssl.") && !key.name.starts_with("sasl.") {
+            check_text(&entry.value).map_err(|problem| entry.invalid(problem))?;
         }
         let contradicted = earlier
             .filter(|earlier| entry.origin != Origin::Override && earlier.value != entry.value);
@@ -80,10 +89,8 @@ impl Statics {
         given.or(setting.default).unwrap_or_default()
     }
 
-    /// `None` if it is not set.
-    #[allow(dead_code)]
-    pub fn secret(&self, setting: &Setting) -> Option<Secret> {
-        self.is_set(setting).then(|| Secret::new(self.text(setting)))
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
     }
 
     pub fn get<T: FromStr>(&self, setting: &Setting) -> T {
@@ -118,6 +125,13 @@ impl Statics {
     }
 }
 
+pub(super) fn check_text(value: &str) -> Result<(), &'static str> {
+    if value.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("the value is not valid UTF-8");
+    }
+    if value.contains("${") { Err(UNEXPANDED) } else { Ok(()) }
+}
+
 fn why_unused(name: &str) -> String {
     if let Some(fallback) = table::topic_setting(name).and_then(|topic| topic.fallbacks.first()) {
         return format!("ignored, because it is a topic setting; its default is {}", fallback.name);
@@ -128,6 +142,6 @@ fn why_unused(name: &str) -> String {
     })
 }
 
-fn no_effect(reason: &str) -> String {
+pub(super) fn no_effect(reason: &str) -> String {
     format!("has no effect, because {reason}")
 }

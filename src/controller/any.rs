@@ -47,6 +47,9 @@ commands! {
     ShiftReplicas,
     CreateAcls,
     DeleteAcls,
+    AlterScram,
+    SeedScram,
+    AlterQuotas,
 }
 
 impl AnyCommand {

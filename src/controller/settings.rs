@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Draft, Mode, Refusal};
-use crate::config::{Alteration, CORDON_ALL, CORDON_SETTING, Scope};
+use crate::config::{Alteration, CORDON_ALL, CORDON_SETTING, Scope, is_store_setting};
 use crate::metadata::{Record, Settings};
 use crate::types::NodeId;
 
@@ -50,6 +50,7 @@ fn alter(draft: &mut Draft, resource: &Resource, alteration: &Alteration) -> Res
     let image = &draft.image;
     let changed = |scope, current| {
         let new = altered(alteration, scope, current)?;
+        check_stores(resource, &new)?;
         check_cordon(resource, &new).map(|()| (new != *current).then_some(new))
     };
     let record = match *resource {
@@ -71,6 +72,17 @@ fn alter(draft: &mut Draft, resource: &Resource, alteration: &Alteration) -> Res
         draft.push(record);
     }
     Ok(())
+}
+
+/// Only the broker itself can tell whether a store will load.
+fn check_stores(resource: &Resource, settings: &Settings) -> Result<(), Refusal> {
+    match settings.keys().find(|key| *resource == Resource::Cluster && is_store_setting(key)) {
+        Some(key) => {
+            let message = format!("{}: it can only be set for one broker", key.escape_debug());
+            Err(Refusal::new(ResponseError::InvalidConfig, message))
+        }
+        None => Ok(()),
+    }
 }
 
 fn check_cordon(resource: &Resource, settings: &Settings) -> Result<(), Refusal> {

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use crate::net::{self, Inbox, Stream};
+use crate::client::CoreLink;
 use crate::shard::{Answer, MARKER_TIMEOUT, Shard};
 use crate::types::NodeId;
 use crate::wire;
@@ -47,7 +47,7 @@ struct Lane<R: Bundle> {
 struct LaneState<R: Bundle> {
     /// At most one for each client's connection, or for each transaction that is ending.
     queue: VecDeque<Queued<R>>,
-    idle: Vec<Link>,
+    idle: Vec<CoreLink>,
     /// The tasks that have a request in flight, and whether one has yet to take the queue.
     busy: usize,
     is_starting: bool,
@@ -57,11 +57,6 @@ struct Queued<R: Bundle> {
     item: R::Item,
     partitions: usize,
     reply: oneshot::Sender<Vec<Answer<()>>>,
-}
-
-struct Link {
-    stream: Stream,
-    inbox: Inbox,
 }
 
 impl<R: Bundle> Lanes<R> {
@@ -144,24 +139,17 @@ impl<R: Bundle> Lane<R> {
             let endpoint = view.image.broker(self.node).and_then(|it| it.endpoint(listener));
             endpoint.cloned().ok_or(io::ErrorKind::AddrNotAvailable)?
         };
-        let stream =
-            net::connect(&endpoint.host, endpoint.port, None, shard.config().to_brokers).await?;
-        self.exchange(Link { stream, inbox: Inbox::new(REPLY_BYTES_MAX) }, &frame).await
+        let link =
+            CoreLink::open(&endpoint, shard.config().to_brokers, None, REPLY_BYTES_MAX).await?;
+        self.exchange(link, &frame).await
     }
 
     /// A call that fails or is dropped closes its connection, so no reply is taken for another's.
-    async fn exchange(&self, mut link: Link, frame: &[u8]) -> io::Result<R::Response> {
-        link.stream.send(frame).await?;
-        loop {
-            if let Some(reply) = link.inbox.take_frame().map_err(io::Error::other)? {
-                let response = wire::decode_response::<R>(reply, R::VERSION);
-                let response = response.map_err(io::Error::other)?;
-                self.state.borrow_mut().idle.push(link);
-                return Ok(response);
-            }
-            if link.inbox.receive(&link.stream).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
+    async fn exchange(&self, mut link: CoreLink, frame: &[u8]) -> io::Result<R::Response> {
+        link.begin(frame).await?;
+        let response = wire::decode_response::<R>(link.receive().await?, R::VERSION);
+        let response = response.map_err(io::Error::other)?;
+        self.state.borrow_mut().idle.push(link);
+        Ok(response)
     }
 }

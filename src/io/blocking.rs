@@ -2,7 +2,7 @@
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tokio::sync::{Semaphore, oneshot};
 
@@ -22,14 +22,15 @@ const THREADS_MAX: [usize; 3] = [8, 4, 1];
 const ASIDE_NICENESS: i32 = 10;
 
 thread_local! {
-    static LANES: Rc<[Semaphore; 3]> = Rc::new(THREADS_MAX.map(Semaphore::new));
+    static LANES: [Arc<Semaphore>; 3] = THREADS_MAX.map(|it| Arc::new(Semaphore::new(it)));
 }
 
 /// Runs `work` once the lane has a free thread. Callers queue in order.
 pub async fn run<T: Send + 'static>(lane: Lane, work: impl FnOnce() -> T + Send + 'static) -> T {
-    let lanes = LANES.with(Rc::clone);
-    let _permit = lanes[lane as usize].acquire().await.expect("lanes are never closed");
-    match tokio::task::spawn_blocking(work).await {
+    let threads = LANES.with(|lanes| Arc::clone(&lanes[lane as usize]));
+    let permit = threads.acquire_owned().await.expect("lanes are never closed");
+    // The work goes on if the caller is dropped, so it keeps the permit.
+    match tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await {
         Ok(value) => value,
         Err(error) => panic::resume_unwind(error.into_panic()),
     }

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::types::Position;
@@ -47,6 +48,17 @@ pub enum Access {
     /// For a core's own thread: fails with `WouldBlock` rather than wait for the disk.
     Cached,
     Blocking,
+}
+
+/// Opens an existing file for reading and writing. Before Linux 5.12, only `Blocking` can.
+pub fn open(path: &Path, access: Access) -> io::Result<File> {
+    if access == Access::Blocking {
+        return File::options().read(true).write(true).open(path);
+    }
+    let flags = OFlags::RDWR | OFlags::CLOEXEC;
+    let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED);
+    // The blocking call says what is wrong, if anything is.
+    opened.map(File::from).map_err(|_| io::ErrorKind::WouldBlock.into())
 }
 
 pub fn read_exact_at(file: &File, out: &mut [u8], at: Position, access: Access) -> io::Result<()> {

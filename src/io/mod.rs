@@ -1,21 +1,26 @@
-//! The ring and the system calls around it. Only this module names `tokio-uring` or `io-uring`,
+//! The ring and the system calls around it. Only this module names `io-uring`,
 //! and only it may use `unsafe`. It knows nothing of Kafka.
 
 #![allow(unsafe_code)]
 
+mod anchor;
 pub mod blocking;
 pub mod buffers;
 mod doorbell;
+mod driver;
 pub mod file;
 pub mod gauge;
+mod lull;
 pub mod process;
 pub mod ring;
 mod socket;
+mod write;
 mod zero_copy;
 
 #[cfg(test)]
 mod tests;
 
+pub use anchor::Anchor;
 pub use doorbell::Doorbell;
 pub use file::{Access, FileRange};
-pub use socket::{Receive, Socket};
+pub use socket::Socket;

@@ -1,67 +1,45 @@
-//! A thread's io_uring, and the file operations that run on it.
+//! A core's loop: run the tasks that are ready, visit the ring, and sleep in it when none is.
 //!
-//! `tokio-uring` submits only when its thread has nothing left to run. So every loop on a core
-//! must await a ring operation, or [`take_turn`], after a bounded amount of work.
+//! A task runs until it waits. So every loop on a core must await a ring operation, or
+//! [`take_turn`], after a bounded amount of work.
 //!
-//! Dropping an operation does not cancel it. Each one therefore owns the memory and descriptors
-//! that it names, and the driver keeps those until the kernel is done.
+//! Tokio's timers and outgoing connects need its own driver, which cannot sleep in a ring. That has
+//! a thread beside the core, which wakes only when one of them is due.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, IoSlice};
-use std::marker::PhantomData;
-use std::os::fd::AsRawFd;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
 
-use bytes::{Buf, Bytes};
-use io_uring::types::{Fd, FsyncFlags};
-use io_uring::{cqueue, opcode, squeue};
-use rustix::fs::{FallocateFlags, fallocate, fstatfs};
-use tokio_uring::{InFlightOneshot, OneshotOutputTransform, UnsubmittedOneshot};
+use io_uring::opcode;
+use io_uring::types::Fd;
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
 
-use crate::types::Position;
+pub use super::driver::take_turn;
+use super::driver::{self, Operation};
+pub use super::write::{sync_data, write_all_at};
 
-/// Neither size limits the operations in flight: a full submission queue is submitted early, and
-/// the kernel holds completions that do not fit. Both count against the locked-memory limit.
-const SUBMISSION_ENTRIES: u32 = 256;
-const COMPLETION_ENTRIES: u32 = 2048;
-
-/// On ext4 the ring hands every buffered write to a kernel worker on the same CPU, which measures
-/// dearer at every size. So writes up to this are made at once.
-const INLINE_WRITE_BYTES_MAX: usize = 8 << 20;
-/// Such a write blocks the core while the kernel throttles dirty pages. After one that took longer
-/// than `STALL`, or twice that for a whole step, all writes take the ring for
-/// `STALL_PENALTY` times as long.
-const STALL: Duration = Duration::from_millis(2);
-const STALL_PENALTY: u32 = 50;
-/// The most in one system call. A longer one takes whole huge pages for the page cache, which a
-/// virtual machine may have returned to its host and must then fault in again.
-const STEP_BYTES: usize = 1 << 20;
-/// A write that is allocated by itself may become an extent, so small ones would scatter a segment.
-const ALLOCATED_WRITE_BYTES_MIN: usize = 768 << 10;
-
-thread_local! {
-    static RING_ONLY_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+pub struct Ring {
+    driver: driver::Handle,
+    alarm: Arc<Alarm>,
+    timers: tokio::runtime::Handle,
+    /// Dropping it ends the timers' thread.
+    _timers_wanted: oneshot::Sender<()>,
 }
-
-pub struct Ring(tokio_uring::Runtime);
 
 impl Ring {
     pub fn new() -> io::Result<Self> {
-        let mut setup = tokio_uring::uring_builder();
-        setup.setup_cqsize(COMPLETION_ENTRIES);
-        let start = |setup: &io_uring::Builder| {
-            let mut builder = tokio_uring::builder();
-            tokio_uring::Runtime::new(builder.entries(SUBMISSION_ENTRIES).uring_builder(setup))
-        };
-        // From Linux 5.19 a completion can wait for the next system call, and interrupt nothing.
-        start(setup.clone().setup_coop_taskrun()).or_else(|_| start(&setup)).map(Self)
+        Self::around(driver::Handle::new()?)
     }
 
-    /// Pins the calling thread, which must be this ring's, and the kernel's workers for it.
-    pub fn pin_to(&self, cpu: usize) -> io::Result<()> {
+    /// Pins the calling thread, and with it its helpers and the kernel's workers for it.
+    pub fn pinned_to(cpu: usize) -> io::Result<Self> {
         if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
             return Err(io::Error::last_os_error());
         }
@@ -71,139 +49,82 @@ impl Ring {
             libc::CPU_SET(cpu, &mut set);
             set
         };
-        // Workers ignore their thread's affinity. They belong to the thread and not to a ring, so
-        // a throwaway ring can set theirs; `tokio-uring` does not lend its own.
-        io_uring::IoUring::new(1)?.submitter().register_iowq_aff(&set)
+        let driver = driver::Handle::new()?;
+        driver.pin_workers(&set)?;
+        Self::around(driver)
+    }
+
+    fn around(driver: driver::Handle) -> io::Result<Self> {
+        let event = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let alarm = Arc::new(Alarm { event, state: AtomicU8::new(AWAKE) });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (timers, (_timers_wanted, unwanted)) = (runtime.handle().clone(), oneshot::channel());
+        thread::Builder::new()
+            .name("timers".to_owned())
+            .spawn(move || runtime.block_on(unwanted))?;
+        Ok(Self { driver, alarm, timers, _timers_wanted })
     }
 
     /// Runs `future`, and the tasks that it starts with `tokio::task::spawn_local`.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        self.0.block_on(future)
-    }
-}
-
-/// An operation in flight. It resolves to the kernel's result and what it held.
-pub(super) type Operation<T> = InFlightOneshot<T, GiveBack<T>>;
-
-pub(super) struct GiveBack<T>(PhantomData<fn(T)>);
-
-impl<T> OneshotOutputTransform for GiveBack<T> {
-    type Output = (io::Result<usize>, T);
-    type StoredData = T;
-
-    fn transform_oneshot_output(self, held: T, completion: cqueue::Entry) -> Self::Output {
-        let result = completion.result();
-        (usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result)), held)
-    }
-}
-
-/// # Safety
-/// `held` must keep every address and descriptor in `entry` valid, even when it is moved, and the
-/// operation must complete exactly once.
-pub(super) unsafe fn submit<T: 'static>(entry: squeue::Entry, held: T) -> Operation<T> {
-    UnsubmittedOneshot::new(held, GiveBack(PhantomData), entry).submit()
-}
-
-/// Waits until the core has run its other tasks and submitted their operations.
-pub async fn take_turn() {
-    // SAFETY: a no-op names nothing.
-    let _ = unsafe { submit(opcode::Nop::new().build(), ()) }.await;
-}
-
-/// Writes `parts`, in order, at `position`. After an error any prefix of them may be in the file.
-pub async fn write_all_at(
-    file: &Arc<File>,
-    mut position: Position,
-    parts: Vec<Bytes>,
-) -> io::Result<()> {
-    let mut parts = VecDeque::from(parts);
-    while !parts.is_empty() {
-        let written = match write_at_once(file, position, &parts) {
-            Some(result) => result?,
-            None => {
-                let (result, held) = write_on_ring(file, position, parts).await;
-                parts = held.0;
-                result?
+        let _entered = self.timers.enter();
+        self.driver.make_current();
+        let waker = Waker::from(Arc::clone(&self.alarm));
+        let context = &mut Context::from_waker(&waker);
+        let (tasks, mut future) = (LocalSet::new(), pin!(future));
+        let mut turn = pin!(tasks.run_until(poll_fn(|context| {
+            self.driver.wake_tasks();
+            future.as_mut().poll(context)
+        })));
+        let mut listening = self.alarm.listen();
+        loop {
+            self.alarm.state.swap(AWAKE, Ordering::AcqRel);
+            if let Poll::Ready(output) = turn.as_mut().poll(context) {
+                return output;
             }
-        };
-        position = position + written as u64;
-        consume(&mut parts, written);
-        if written == 0 && !parts.is_empty() {
-            return Err(io::ErrorKind::WriteZero.into());
+            if Pin::new(&mut listening).poll(&mut Context::from_waker(Waker::noop())).is_ready() {
+                listening = self.alarm.listen();
+            }
+            match !self.driver.has_yielded_tasks() && self.alarm.fall_asleep() {
+                true => self.driver.wait(),
+                false => self.driver.glance(),
+            }
         }
     }
-    Ok(())
 }
 
-/// As much of `parts` as one system call takes.
-fn next_step(parts: &VecDeque<Bytes>) -> impl Iterator<Item = &[u8]> {
-    parts.iter().take(libc::UIO_MAXIOV as usize).scan(STEP_BYTES, |room, part| {
-        let taken = (*room > 0).then(|| &part[..part.len().min(*room)])?;
-        *room -= taken.len();
-        Some(taken)
-    })
+const AWAKE: u8 = 0;
+const WOKEN: u8 = 1;
+const ASLEEP: u8 = 2;
+
+/// Wakes the loop from any thread, with a system call only if it sleeps.
+struct Alarm {
+    event: OwnedFd,
+    state: AtomicU8,
 }
 
-/// `None` leaves the write to the ring.
-fn write_at_once(
-    file: &File,
-    position: Position,
-    parts: &VecDeque<Bytes>,
-) -> Option<io::Result<usize>> {
-    let started = Instant::now();
-    let left: usize = parts.iter().map(Bytes::len).sum();
-    if left > INLINE_WRITE_BYTES_MAX || RING_ONLY_UNTIL.get().is_some_and(|until| started < until) {
-        return None;
+impl Alarm {
+    /// False if it has been woken since its turn began.
+    fn fall_asleep(&self) -> bool {
+        self.state.compare_exchange(AWAKE, ASLEEP, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
-    let bytes = left.min(STEP_BYTES);
-    if bytes >= ALLOCATED_WRITE_BYTES_MIN {
-        allocate_on_ext4(file, position, bytes);
-    }
-    let slices: Vec<_> = next_step(parts).map(IoSlice::new).collect();
-    let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(file, &slices, position.0));
-    let took = started.elapsed();
-    if took > STALL + STALL * bytes as u32 / STEP_BYTES as u32 {
-        RING_ONLY_UNTIL.set(Some(started + took * STALL_PENALTY));
-    }
-    Some(written.map_err(io::Error::from))
-}
 
-/// Left to itself, ext4 reserves a write's blocks one by one, which is a fifth of the write's cost.
-/// If this fails, so will the write, or else it was not needed.
-fn allocate_on_ext4(file: &File, position: Position, bytes: usize) {
-    if fstatfs(file).is_ok_and(|it| it.f_type == libc::EXT4_SUPER_MAGIC) {
-        let _ = fallocate(file, FallocateFlags::KEEP_SIZE, position.0, bytes as u64);
+    fn listen(self: &Arc<Self>) -> Operation<(Box<[u8; 8]>, Arc<Self>)> {
+        let mut count = Box::new([0u8; 8]);
+        let entry = opcode::Read::new(Fd(self.event.as_raw_fd()), count.as_mut_ptr(), 8).build();
+        // SAFETY: the boxed count and the descriptor are held.
+        unsafe { driver::submit(entry, (count, Arc::clone(self))) }
     }
 }
 
-type Writing = (VecDeque<Bytes>, Vec<libc::iovec>, Arc<File>);
-
-fn write_on_ring(
-    file: &Arc<File>,
-    position: Position,
-    parts: VecDeque<Bytes>,
-) -> Operation<Writing> {
-    let vectors: Vec<libc::iovec> = next_step(&parts)
-        .map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.len() })
-        .collect();
-    let entry = opcode::Writev::new(Fd(file.as_raw_fd()), vectors.as_ptr(), vectors.len() as _)
-        .offset(position.0)
-        .build();
-    // SAFETY: the vectors and the parts that they point to are on the heap, and are held.
-    unsafe { submit(entry, (parts, vectors, Arc::clone(file))) }
-}
-
-fn consume(parts: &mut VecDeque<Bytes>, mut bytes: usize) {
-    while let Some(part) = parts.pop_front_if(|part| part.len() <= bytes) {
-        bytes -= part.len();
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
     }
-    if let Some(part) = parts.front_mut() {
-        part.advance(bytes);
-    }
-}
 
-pub async fn sync_data(file: &Arc<File>) -> io::Result<()> {
-    let entry = opcode::Fsync::new(Fd(file.as_raw_fd())).flags(FsyncFlags::DATASYNC).build();
-    // SAFETY: the file is held.
-    unsafe { submit(entry, Arc::clone(file)) }.await.0.map(drop)
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.swap(WOKEN, Ordering::AcqRel) == ASLEEP {
+            rustix::io::write(&self.event, &1u64.to_ne_bytes()).expect("an eventfd takes a write");
+        }
+    }
 }

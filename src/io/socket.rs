@@ -1,33 +1,47 @@
-//! A TCP connection on one core. Receives run on the ring. Sends are tried at once, since they
-//! rarely wait, and wait on the ring when the peer is slow.
+//! A TCP connection on one core. The ring says when bytes have come, and they are then read at
+//! once. Sends are tried at once, since they rarely wait, and wait on the ring when the peer is slow.
 
 use std::cell::Cell;
-use std::io;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsRawFd;
-use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
 
 use bytes::BytesMut;
 use io_uring::opcode;
 use io_uring::types::Fd;
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::{RecvFlags, SendFlags};
 
-use super::ring::{self, Operation};
+use super::driver::{self, Arrivals};
 
 pub struct Socket {
-    pub(super) stream: Rc<TcpStream>,
+    pub(super) stream: Arc<TcpStream>,
+    arrivals: Arrivals,
+    /// Whether the last read may not have been the last without a wait.
+    owes_turn: Cell<bool>,
     transfers: Cell<u64>,
+    /// Until when its ranges are taken to come from the disk.
+    pub(super) cold_until: Cell<Option<Instant>>,
 }
 
 impl Socket {
+    /// Call it on the core that is to use it.
     pub fn new(stream: TcpStream) -> io::Result<Self> {
-        // A blocking socket would hold a kernel worker for each stalled consumer.
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream: Rc::new(stream), transfers: Cell::new(0) })
+        let stream = Arc::new(stream);
+        let (arrivals, owes_turn) = (Arrivals::watch(&stream), Cell::new(false));
+        Ok(Self {
+            stream,
+            arrivals,
+            owes_turn,
+            transfers: Cell::new(0),
+            cold_until: Cell::new(None),
+        })
     }
 
     /// Changes whenever the connection makes progress in either direction.
@@ -39,15 +53,39 @@ impl Socket {
         self.transfers.set(self.transfers.get() + 1);
     }
 
-    /// Starts adding up to `bytes_max` to `buffer`, within the capacity that it already has.
-    pub fn receive(&self, mut buffer: BytesMut, bytes_max: usize) -> Receive {
-        self.note_activity();
+    /// Waits until a receive may bring something. The core's other tasks get a turn between any
+    /// two receives.
+    pub fn readable(&self) -> impl Future<Output = ()> {
+        poll_fn(|context| {
+            if self.owes_turn.take() {
+                driver::wake_next_turn(context.waker());
+                return Poll::Pending;
+            }
+            self.arrivals.poll(context)
+        })
+    }
+
+    /// Adds up to `bytes_max` to `buffer`, within the capacity that it already has. Zero is the end
+    /// of the stream, and `None` that nothing has come.
+    pub fn try_receive(
+        &self,
+        buffer: &mut BytesMut,
+        bytes_max: usize,
+    ) -> io::Result<Option<usize>> {
         let spare = buffer.spare_capacity_mut();
-        let length = spare.len().min(bytes_max).min(i32::MAX as usize) as u32;
-        let entry =
-            opcode::Recv::new(Fd(self.stream.as_raw_fd()), spare.as_mut_ptr().cast(), length);
-        // SAFETY: the spare capacity is on the heap and is this handle's alone; both are held.
-        Receive(unsafe { ring::submit(entry.build(), (buffer, Rc::clone(&self.stream))) })
+        let room = spare.len().min(bytes_max);
+        let received = match rustix::net::recv(&self.stream, &mut spare[..room], RecvFlags::empty())
+        {
+            Ok((_, received)) => received,
+            Err(Errno::AGAIN) if self.arrivals.note_drained() => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        // SAFETY: the kernel has written this many bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + received) };
+        // A shorter read has emptied the socket, and the ring will tell of whatever comes next.
+        self.owes_turn.set(received == room || !self.arrivals.note_drained());
+        self.note_activity();
+        Ok(Some(received))
     }
 
     pub async fn send(&self, bytes: &[u8]) -> io::Result<()> {
@@ -76,6 +114,12 @@ impl Socket {
         Ok(rustix::net::sockopt::set_tcp_cork(&*self.stream, false)?)
     }
 
+    pub async fn writable(&self) -> io::Result<()> {
+        let entry = opcode::PollAdd::new(Fd(self.stream.as_raw_fd()), libc::POLLOUT as u32);
+        // SAFETY: the socket is held.
+        unsafe { driver::submit(entry.build(), Arc::clone(&self.stream)) }.await.0.map(drop)
+    }
+
     /// The bytes that an attempt sent; or none, after waiting for the room that it lacked.
     pub(super) async fn sent_or_wait(&self, attempt: Result<usize, Errno>) -> io::Result<usize> {
         match attempt {
@@ -85,12 +129,7 @@ impl Socket {
                 self.note_activity();
                 Ok(sent)
             }
-            Err(Errno::AGAIN) => {
-                let entry = opcode::PollAdd::new(Fd(self.stream.as_raw_fd()), libc::POLLOUT as u32);
-                // SAFETY: the socket is held.
-                unsafe { ring::submit(entry.build(), Rc::clone(&self.stream)) }.await.0?;
-                Ok(0)
-            }
+            Err(Errno::AGAIN) => self.writable().await.map(|()| 0),
             Err(Errno::INTR) => Ok(0),
             Err(error) => Err(error.into()),
         }
@@ -104,18 +143,18 @@ impl Drop for Socket {
     }
 }
 
-/// Resolves to the count received, zero at the end of the stream, and the buffer.
-pub struct Receive(Operation<(BytesMut, Rc<TcpStream>)>);
+/// Fails with `WouldBlock` rather than wait.
+impl io::Write for &Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
 
-impl Future for Receive {
-    type Output = (io::Result<usize>, BytesMut);
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        let socket = socket2::SockRef::from(&*self.stream);
+        socket.send_vectored_with_flags(parts, libc::MSG_NOSIGNAL).inspect(|_| self.note_activity())
+    }
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let (result, (mut buffer, _)) = ready!(Pin::new(&mut self.0).poll(context));
-        if let Ok(received) = result {
-            // SAFETY: the kernel has written this many bytes of the spare capacity.
-            unsafe { buffer.set_len(buffer.len() + received) };
-        }
-        Poll::Ready((result, buffer))
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

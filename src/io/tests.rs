@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 
 use super::ring::Ring;
@@ -72,12 +72,11 @@ fn more_operations_than_the_queues_hold_all_complete() {
 }
 
 #[test]
-fn dropping_a_socket_closes_it_despite_a_receive_in_flight() {
+fn dropping_a_socket_closes_it_despite_its_watch() {
     Ring::new().unwrap().block_on(async {
         let (socket, mut peer) = connected();
-        let receive = socket.receive(BytesMut::with_capacity(8), 8);
         ring::take_turn().await;
-        drop((receive, socket));
+        drop(socket);
         assert_eq!(peer.read(&mut [0]).unwrap(), 0);
     });
 }
@@ -88,12 +87,12 @@ fn ranges_small_and_large_cached_and_cold_arrive_whole() {
     file.write_all(&bytes).and_then(|()| file.sync_all()).unwrap();
     let file = Arc::new(file);
     let ranges = [(1, 1), (4000, 70_000), (12_345, 8 << 20)];
-    let (socket, mut peer) = connected();
-    let reader = std::thread::spawn(move || {
-        let mut read = Vec::new();
-        peer.read_to_end(&mut read).map(|_| read).unwrap()
-    });
-    Ring::new().unwrap().block_on(async move {
+    let reader = Ring::new().unwrap().block_on(async move {
+        let (socket, mut peer) = connected();
+        let reader = std::thread::spawn(move || {
+            let mut read = Vec::new();
+            peer.read_to_end(&mut read).map(|_| read).unwrap()
+        });
         for (start, length) in ranges {
             let range =
                 FileRange { file: Arc::clone(&file), start: Position(start as u64), length };
@@ -103,6 +102,7 @@ fn ranges_small_and_large_cached_and_cold_arrive_whole() {
         }
         let beyond = FileRange { file, start: Position(9 << 20), length: 10 };
         assert!(socket.send_file(&beyond).await.is_err());
+        reader
     });
     let expected = ranges.map(|(start, length)| bytes[start..start + length].repeat(2)).concat();
     assert!(reader.join().unwrap() == expected);

@@ -8,7 +8,6 @@ use super::error::At;
 use super::index::Index;
 use super::segment::{self, Files, LOG, Segment};
 use super::{Log, LogError, Placed, checkpoint};
-use crate::io::Access;
 use crate::io::file::optional;
 use crate::record::BatchHeader;
 use crate::types::{Offset, Position, Timestamp};
@@ -58,10 +57,10 @@ impl Log {
         headers.enumerate().take_while(fits).count()
     }
 
-    /// The file and position at which the next batch is to be written.
+    /// The file and position at which the next batch is to be written. It must be open.
     pub fn tail(&self) -> (Arc<File>, Position) {
         let active = self.active();
-        let file = active.files.log(Access::Cached).expect("the active segment is open");
+        let file = active.files.open_log().expect("the active segment is open");
         (Arc::clone(file), active.summary.size)
     }
 
@@ -109,14 +108,18 @@ impl Log {
         let closed = self.segments.iter().rev().skip(1);
         let unflushed = closed.take_while(|segment| segment.summary.end > self.flushed);
         let mut earlier: Vec<PathBuf> = unflushed.map(|segment| segment.files.path(LOG)).collect();
+        let file = self.active().files.open_log().cloned();
+        if file.is_none() {
+            earlier.push(self.active().files.path(LOG));
+        }
         if self.named != Some(active) {
             earlier.extend(self.folder_paths());
         }
-        Flush { earlier, active: self.tail().0, active_base: active, end: self.end() }
+        Flush { earlier, active: file, active_base: active, end: self.end() }
     }
 
     pub fn finish_flush(&mut self, flush: &Flush) {
-        self.flushed = self.flushed.max(flush.end);
+        self.note_flushed(flush.end);
         self.named = self.named.max(Some(flush.active_base));
     }
 
@@ -147,13 +150,14 @@ impl Roll {
 /// Complete once [`Flush::sync_earlier`] has run and `active` has been synced.
 pub struct Flush {
     earlier: Vec<PathBuf>,
-    pub active: Arc<File>,
+    /// `None` if it is closed, and so among the earlier ones.
+    pub active: Option<Arc<File>>,
     active_base: Offset,
     end: Offset,
 }
 
 impl Flush {
-    /// Blocking work that only the first flush after a roll has.
+    /// Blocking work that only the first flush after a roll has, or that of a closed file.
     pub fn sync_earlier(&mut self) -> Option<impl FnOnce() -> Result<(), LogError> + use<>> {
         let paths = std::mem::take(&mut self.earlier);
         (!paths.is_empty()).then_some(move || paths.iter().try_for_each(|path| sync(path)))

@@ -12,9 +12,6 @@ use crate::io::{Access, FileRange};
 use crate::record::{BatchHeader, BatchView};
 use crate::types::{Offset, Position, Timestamp};
 
-/// Bounds a log's open files: two for each of these, and the active segment's.
-const OPEN_CLOSED_SEGMENTS_MAX: usize = 4;
-
 /// Whole batches from one segment. There are none if all that was asked for is in a gap.
 #[derive(Clone, Debug)]
 pub struct Located {
@@ -84,23 +81,6 @@ impl Log {
         }
     }
 
-    /// Marks a closed segment as in use, and closes the files of the one least so.
-    pub(super) fn keep_open(&mut self, base: Offset) {
-        self.opened.retain(|&opened| opened != base);
-        self.opened.push_back(base);
-        if self.opened.len() > OPEN_CLOSED_SEGMENTS_MAX {
-            let oldest = self.opened.pop_front();
-            oldest.and_then(|base| self.segment_mut(base)).map(Segment::close_files);
-        }
-    }
-
-    /// Closes the files of the closed segments. A reader opens them again.
-    pub fn close_idle_files(&mut self) {
-        while let Some(base) = self.opened.pop_front() {
-            self.segment_mut(base).map(Segment::close_files);
-        }
-    }
-
     pub fn max_timestamp(&self) -> Timestamp {
         let greatest = self.segments.iter().map(|segment| segment.summary.max_timestamp).max();
         greatest.unwrap_or(Timestamp::NONE)
@@ -124,6 +104,13 @@ impl Log {
 }
 
 impl ReadPlan {
+    pub fn opens_files(&self) -> bool {
+        let reads_index = |seek: &Seek| matches!(seek, Seek::Search(_, Floor::Within { .. }));
+        let needs_index = self.until.iter().chain([&self.from]).any(reads_index);
+        self.files.open_log().is_none()
+            || (needs_index && !self.files.index_is_open(IndexKind::Offset))
+    }
+
     pub fn run(&self, access: Access) -> Result<Located, LogError> {
         let file = self.files.log(access)?;
         let mut scanner = Scanner::lookup(file, self.size, access);

@@ -68,8 +68,7 @@ impl Log {
         log.committed = log.committed.clamp(log.start, log.end());
         log.saved_committed = log.committed;
         log.epochs.forget_before(log.start);
-        log.close_idle_files();
-        log.active().files.log(Access::Blocking)?;
+        log.close_files();
         log.request_checkpoint();
         Ok((log, derived))
     }
@@ -261,6 +260,9 @@ impl Recovery {
     ) -> Result<Option<Flaw>, LogError> {
         let files = Arc::clone(&log.active().files);
         let (path, size) = (files.path(LOG), self.size_of(files.base)?);
+        if log.active().summary.size >= size {
+            return Ok(None);
+        }
         let mut scanner = Scanner::sweep(files.log(Access::Blocking)?, size);
         while log.active().summary.size < size {
             let (at, end) = (log.active().summary.size, log.end());

@@ -89,6 +89,7 @@ impl Log {
         self.opened.clear();
         for segment in &mut self.segments {
             segment.files = Files::unopened(&folder, segment.summary.base);
+            segment.anchor = None;
         }
         self.active().files.hold_open(active);
         self.folder = folder;

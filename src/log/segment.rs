@@ -1,7 +1,6 @@
 //! One segment: its files, and what is known of the batches in it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -11,8 +10,8 @@ use super::aborts::{self, Aborts};
 use super::error::At;
 use super::index::{Index, IndexKind};
 use super::{Flaw, LogError};
-use crate::io::Access;
-use crate::io::file::optional;
+use crate::io::file::{self, optional};
+use crate::io::{Access, Anchor};
 use crate::record::BatchHeader;
 use crate::types::{Offset, Position, Timestamp};
 
@@ -63,7 +62,7 @@ pub(super) fn remove(folder: &Path, base: Offset) -> Result<(), LogError> {
     paths(folder, base).try_for_each(|path| optional(fs::remove_file(&path)).map(drop).at(&path))
 }
 
-/// A segment's files, each opened when first read. They close with the last plan that uses them.
+/// A segment's files, each opened when first used. They close with the last plan that uses them.
 #[derive(Debug)]
 pub(super) struct Files {
     pub folder: Arc<Path>,
@@ -126,6 +125,23 @@ impl Files {
         path_of(&self.folder, self.base, extension)
     }
 
+    pub fn open_log(&self) -> Option<&Arc<File>> {
+        self.log.get()
+    }
+
+    pub fn index_is_open(&self, kind: IndexKind) -> bool {
+        self.indexes[kind as usize].get().is_some()
+    }
+
+    pub fn open_count(&self) -> usize {
+        self.indexes.iter().chain([&self.log]).filter_map(OnceLock::get).count()
+    }
+
+    /// Whether a plan or a range would keep them open.
+    pub fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 || self.open_log().is_some_and(|it| Arc::strong_count(it) > 1)
+    }
+
     pub fn log(&self, access: Access) -> Result<&Arc<File>, LogError> {
         self.open(&self.log, LOG, access)
     }
@@ -144,11 +160,7 @@ impl Files {
             return Ok(file);
         }
         let path = self.path(extension);
-        let file = match access {
-            Access::Cached => Err(io::ErrorKind::WouldBlock.into()),
-            Access::Blocking => OpenOptions::new().read(true).write(true).open(&path),
-        };
-        let file = file.at(&path)?;
+        let file = file::open(&path, access).at(&path)?;
         Ok(slot.get_or_init(|| Arc::new(file)))
     }
 }
@@ -194,6 +206,8 @@ pub(super) struct Segment {
     pub indexes: [Index; 2],
     pub aborts: Aborts,
     pub files: Arc<Files>,
+    /// From when the file is closed with unflushed batches, until they are flushed.
+    pub anchor: Option<Anchor>,
     /// The summary in the checkpoint, if the files are known to match it.
     pub saved: Option<Summary>,
     /// A random number that spreads out time-based rolls.
@@ -216,7 +230,8 @@ impl Segment {
         };
         let indexes = IndexKind::BOTH.map(Index::empty);
         let aborts = Aborts::default();
-        Self { summary, indexes, aborts, files, saved: None, jitter_seed: fastrand::i64(0..) }
+        let jitter_seed = fastrand::i64(0..);
+        Self { summary, indexes, aborts, files, anchor: None, saved: None, jitter_seed }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -260,10 +275,6 @@ impl Segment {
             let relative = (summary.max_timestamp_offset - summary.base) as u32;
             self.indexes[IndexKind::Time as usize].push(summary.max_timestamp.0, relative);
         }
-    }
-
-    pub fn close_files(&mut self) {
-        self.files = self.files.closed();
     }
 }
 

@@ -46,6 +46,13 @@ impl Log {
             || self.segments.iter().any(|segment| segment.is_unsaved() && !segment.is_empty());
     }
 
+    /// Takes back the request that opening a log makes, if all that a restart would read again is
+    /// under `bytes` of the active segment.
+    pub fn spare_checkpoint_below(&mut self, bytes: u64) {
+        let closed_are_saved = !self.segments.iter().rev().skip(1).any(Segment::is_unsaved);
+        self.checkpoint_wanted &= !closed_are_saved || self.unsaved_bytes() >= bytes;
+    }
+
     /// How much a restart would have to read, if it came now.
     pub fn unsaved_bytes(&self) -> u64 {
         let saved = |segment: &Segment| segment.saved.map_or(0, |summary| summary.size.0);
@@ -100,8 +107,8 @@ impl Log {
         }
         let Some((_, checkpoint)) = upkeep.checkpoint else { return };
         (self.saved_start, self.saved_committed) = (checkpoint.start, checkpoint.committed);
+        checkpoint.segments.last().inspect(|(summary, _)| self.note_flushed(summary.end));
         for (summary, _) in checkpoint.segments {
-            self.flushed = self.flushed.max(summary.end);
             self.named = self.named.max(Some(summary.base));
             // One that was compacted meanwhile is saved already, and not as this summary says.
             if let Some(segment) = self.segment_mut(summary.base).filter(|it| it.is_unsaved()) {
@@ -111,9 +118,13 @@ impl Log {
     }
 
     fn unsaved_paths(&self) -> Vec<PathBuf> {
-        let extensions = [LOG, IndexKind::Offset.extension(), IndexKind::Time.extension()];
         let unsaved = self.segments.iter().filter(|segment| segment.is_unsaved());
-        let files = unsaved.flat_map(|segment| extensions.map(|name| segment.files.path(name)));
+        let files = unsaved.flat_map(|segment| {
+            // Of an empty index there is only the name, which is flushed with the folder.
+            let indexes = segment.indexes.iter().filter(|index| index.entry_count() > 0);
+            let extensions = indexes.map(|index| index.kind.extension()).chain([LOG]);
+            extensions.map(|extension| segment.files.path(extension))
+        });
         let aborting = self.segments.iter().filter(|segment| segment.aborts.has_unstored());
         let aborts = aborting.map(|segment| segment.files.path(aborts::EXTENSION));
         files.chain(aborts).chain(self.folder_paths()).collect()

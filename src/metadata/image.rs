@@ -10,7 +10,10 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use super::{Acls, Broker, Change, Partition, Reassigned, Record, Revision, Settings, Topic};
+use super::{
+    Acls, Broker, Change, Partition, Quotas, Reassigned, Record, Revision, ScramUsers, Settings,
+    Topic,
+};
 use crate::config::{CORDON_ALL, CORDON_SETTING, Layers};
 use crate::types::{NodeId, PartitionId, ProducerId, TopicId, TopicName};
 
@@ -34,6 +37,8 @@ pub struct Image {
     cluster_settings: Arc<Settings>,
     next_producer_id: i64,
     acls: Arc<Acls>,
+    scram: ScramUsers,
+    quotas: Arc<Quotas>,
 }
 
 /// Records that cannot follow the image that they were applied to.
@@ -134,6 +139,14 @@ impl Image {
         &self.acls
     }
 
+    pub fn quotas(&self) -> &Arc<Quotas> {
+        &self.quotas
+    }
+
+    pub fn scram(&self) -> &ScramUsers {
+        &self.scram
+    }
+
     /// The image that follows this one.
     pub fn apply(&self, change: &Change) -> Result<Self, ReplayError> {
         if change.base_version != self.version {
@@ -154,6 +167,7 @@ impl Image {
         records.extend(self.broker_settings.iter().map(|(&broker, settings)| {
             Record::BrokerSettings { broker, settings: Settings::clone(settings) }
         }));
+        records.extend(self.scram.to_records().chain(self.quotas.to_records()));
         records.extend(self.topics().cloned().map(Record::Topic));
         for topic in self.topics() {
             let moving = (0..).zip(&topic.partitions).filter(|(_, it)| it.reassignment.is_some());
@@ -213,6 +227,13 @@ impl Image {
             Record::AclsDeleted { acls } => {
                 let all = Arc::make_mut(&mut self.acls);
                 acls.iter().for_each(|acl| all.remove(acl));
+            }
+            Record::ScramCredential { user, mechanism, credential } => {
+                self.scram.set(user, *mechanism, credential.as_ref());
+            }
+            Record::ScramSeeded {} => self.scram.is_seeded = true,
+            Record::Quota { entity, flow, bytes_per_second } => {
+                Arc::make_mut(&mut self.quotas).set(entity, *flow, *bytes_per_second);
             }
         }
         Ok(())

@@ -9,9 +9,11 @@ mod acls;
 mod entities;
 mod image;
 mod partition;
+mod quotas;
 mod record;
 mod recovery;
 mod report;
+mod scram;
 
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,8 @@ pub use image::{Image, ReplayError};
 pub use partition::{
     LogEnd, Partition, PartitionEpoch, Reassigned, Reassignment, Revision, Suspect,
 };
+pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
 pub use record::{Change, Record};
 pub use recovery::Generation;
 pub use report::Report;
+pub use scram::ScramUsers;

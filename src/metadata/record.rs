@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Acl, Broker, Partition, Reassigned, Revision, Settings, Topic};
+use super::{Acl, Broker, Flow, Partition, QuotaEntity, Reassigned, Revision, Settings, Topic};
+use crate::sasl::{ScramCredential, ScramHash};
 use crate::types::{NodeId, ProducerId, TopicId};
 
 /// Records that take effect together or not at all.
@@ -52,6 +53,15 @@ pub enum Record {
     AclsCreated { acls: Vec<Acl> },
     #[serde(rename = "acls_deleted.v1")]
     AclsDeleted { acls: Vec<Acl> },
+    /// `None` deletes the credential.
+    #[serde(rename = "scram_credential.v1")]
+    ScramCredential { user: String, mechanism: ScramHash, credential: Option<ScramCredential> },
+    /// The first users have been made.
+    #[serde(rename = "scram_seeded.v1")]
+    ScramSeeded {},
+    /// `None` lifts the quota.
+    #[serde(rename = "quota.v1")]
+    Quota { entity: QuotaEntity, flow: Flow, bytes_per_second: Option<u64> },
 }
 
 impl Record {
@@ -69,6 +79,7 @@ impl Record {
             | Self::ProducerIds { .. } => 1,
             Self::PartitionsReassigned { .. } | Self::BrokerUnregistered { .. } => 2,
             Self::AclsCreated { .. } | Self::AclsDeleted { .. } => 3,
+            Self::ScramCredential { .. } | Self::ScramSeeded {} | Self::Quota { .. } => 3,
         }
     }
 }

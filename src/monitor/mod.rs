@@ -18,10 +18,11 @@ mod tests;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use futures_util::future::join_all;
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::cluster::Cluster;
@@ -46,7 +47,7 @@ pub enum Phase {
 struct Subject {
     phase: Phase,
     cluster: Option<Cluster>,
-    connection_slots: Option<Arc<Semaphore>>,
+    connections: Option<Arc<AtomicUsize>>,
 }
 
 /// What the node tells of its progress. Nobody listens unless [`Self::serve`] is called.
@@ -85,9 +86,9 @@ impl Monitor {
             .send_modify(|it| (it.phase, it.cluster) = (Phase::Recovering, Some(cluster.clone())));
     }
 
-    /// Call it once the logs are open. `slots` began with all the permits that there can be.
-    pub fn watch_connections(&self, slots: &Arc<Semaphore>) {
-        self.0.send_modify(|it| it.connection_slots = Some(Arc::clone(slots)));
+    /// Call it once the logs are open.
+    pub fn watch_connections(&self, open: &Arc<AtomicUsize>) {
+        self.0.send_modify(|it| it.connections = Some(Arc::clone(open)));
         self.enter(Phase::Registering);
     }
 }

@@ -121,7 +121,7 @@ impl Page<'_> {
         let cpu = [(PLAIN, process.cpu.as_secs_f64())];
         self.counters("process_cpu_seconds", "CPU time of all threads.", cpu)?;
         let connections_max = node.connections.and(node.cluster.as_ref()).map(|cluster| {
-            node.config.live(cluster.image.layers(node.config.node_id)).connections_max as u64
+            node.config.live(cluster.image.layers(node.config.node_id)).connections.total as u64
         });
         let gauges = [
             ("process_start_time_seconds", "When the node started.", Some(node.started.as_secs())),

@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use super::changes::{Changes, Standing};
 use super::lag::{self, Ends, Lags};
@@ -96,14 +97,13 @@ impl Scraper {
             let (id, control, changes) = (cluster.id(), cluster.control(), self.changes.get());
             ClusterState { id, image, control, standing, changes }
         });
-        let slots = subject.connection_slots.as_ref();
         Snapshot {
             config: Arc::clone(&self.config),
             started: self.started,
             is_ready: subject.readiness(&self.config).is_ok(),
             process: Process::read(),
             folders: join_all(self.folders.iter_mut().map(Folder::measure)).await,
-            connections: slots.map(|it| Semaphore::MAX_PERMITS - it.available_permits()),
+            connections: subject.connections.as_ref().map(|it| it.load(Ordering::Relaxed)),
             cluster,
             cores,
             logs,

@@ -7,8 +7,8 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::Stream;
-use crate::io::{Receive, buffers};
+use super::{Account, Held, Stream};
+use crate::io::buffers;
 
 const LENGTH_BYTES: usize = size_of::<i32>();
 const WINDOW_BYTES_MIN: usize = 4 << 10;
@@ -19,34 +19,36 @@ const SHARED_FRAME_BYTES_MAX: usize = 32 << 10;
 const GROWTH: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
-#[error("a frame declares {declared} bytes, and socket.request.max.bytes is {bytes_max}")]
+#[error("a frame declares {declared} bytes, and the limit is {bytes_max}")]
 pub struct BadLength {
     declared: i32,
     bytes_max: usize,
 }
 
 pub struct Inbox {
-    /// Empty while a receive has it.
     buffer: BytesMut,
-    /// The size at which `buffer` was taken from the pool.
-    buffer_bytes: usize,
-    receiving: Option<Receive>,
+    /// The size at which `buffer` was taken from the pool. Zero while it rests.
+    held: Held,
     /// The size of a shared buffer. It follows how much each receive brings.
     window_bytes: usize,
     largest_frame_bytes: usize,
-    frame_bytes_max: usize,
+    pub frame_bytes_max: usize,
 }
 
 impl Inbox {
-    pub fn new(frame_bytes_max: usize) -> Self {
+    pub fn new(frame_bytes_max: usize, account: &Account) -> Self {
         Self {
-            buffer: buffers::take(WINDOW_BYTES_MIN),
-            buffer_bytes: WINDOW_BYTES_MIN,
-            receiving: None,
+            buffer: BytesMut::new(),
+            held: account.force(0),
             window_bytes: WINDOW_BYTES_MIN,
             largest_frame_bytes: 0,
             frame_bytes_max,
         }
+    }
+
+    /// What `take_frame` would return.
+    pub fn peek_frame(&self) -> Result<Option<&[u8]>, BadLength> {
+        Ok(self.next_frame_bytes()?.and_then(|size| self.buffer.get(LENGTH_BYTES..size)))
     }
 
     /// The next whole frame, without its length.
@@ -65,20 +67,31 @@ impl Inbox {
     /// Waits for more bytes, and returns how many came: zero at the end of the stream. Call it only
     /// after `take_frame` has returned `None`. If it is cancelled, the next call carries on.
     pub async fn receive(&mut self, stream: &Stream) -> io::Result<usize> {
-        if self.receiving.is_none() {
-            let bytes_max = self.make_room();
-            self.receiving =
-                Some(stream.socket.receive(std::mem::take(&mut self.buffer), bytes_max));
-        }
-        let (received, buffer) = self.receiving.as_mut().expect("it was just ensured").await;
-        (self.buffer, self.receiving) = (buffer, None);
-        let received = received?;
+        let received = loop {
+            stream.readable().await;
+            let (new_size, bytes_max) = self.plan();
+            if let Some(size) = new_size {
+                let held = self.held.account().hold(size.next_power_of_two()).await;
+                self.move_to_buffer(held);
+            }
+            if let Some(received) = stream.try_receive(&mut self.buffer, bytes_max)? {
+                break received;
+            }
+        };
         if received >= self.window_bytes / 2 {
             self.window_bytes = (self.window_bytes * 2).min(WINDOW_BYTES_MAX);
         } else if received < self.window_bytes / 16 {
             self.window_bytes = (self.window_bytes / 2).max(WINDOW_BYTES_MIN);
         }
         Ok(received)
+    }
+
+    /// Gives the buffer back if it is empty, so that a quiet connection holds none.
+    pub fn rest(&mut self) {
+        if self.buffer.is_empty() && self.held.bytes() > 0 {
+            buffers::give_back(self.held.bytes(), std::mem::take(&mut self.buffer));
+            self.held = self.held.account().force(0);
+        }
     }
 
     /// With its length.
@@ -91,34 +104,30 @@ impl Inbox {
         }
     }
 
-    /// Returns the most that the next receive should bring.
-    fn make_room(&mut self) -> usize {
-        let held = self.buffer.len();
+    /// The least size of the buffer to move to, if any, and the most that a receive should bring.
+    fn plan(&self) -> (Option<usize>, usize) {
+        let (held, capacity) = (self.buffer.len(), self.buffer.capacity());
         let frame = self.next_frame_bytes().ok().flatten().unwrap_or(0);
         if frame > SHARED_FRAME_BYTES_MAX {
             let earned = GROWTH * held.max(self.largest_frame_bytes).max(SHARED_FRAME_BYTES_MAX);
             let wanted = frame.min(earned);
-            if self.buffer.capacity()
-                < wanted.min(2 * held).max(self.largest_frame_bytes.min(wanted))
-            {
-                self.move_to_buffer(wanted + LENGTH_BYTES);
-            }
+            let is_short =
+                capacity < wanted.min(2 * held).max(self.largest_frame_bytes.min(wanted));
             // The next frame's length comes along, so that it too goes straight to its own buffer.
-            return frame + LENGTH_BYTES - held;
+            return (is_short.then_some(wanted + LENGTH_BYTES), frame + LENGTH_BYTES - held);
         }
         let size = self.window_bytes.max(frame);
         let needed = if frame > 0 { frame } else { size / 2 };
-        if self.buffer.capacity() < needed || self.buffer_bytes > 4 * size {
-            self.move_to_buffer(size);
-        }
-        usize::MAX
+        ((capacity < needed || self.held.bytes() > 4 * size).then_some(size), usize::MAX)
     }
 
-    fn move_to_buffer(&mut self, bytes_min: usize) {
-        let size = bytes_min.next_power_of_two();
-        let mut buffer = buffers::take(size);
+    fn move_to_buffer(&mut self, held: Held) {
+        let mut buffer = buffers::take(held.bytes());
         buffer.extend_from_slice(&self.buffer);
         let old = std::mem::replace(&mut self.buffer, buffer);
-        buffers::give_back(std::mem::replace(&mut self.buffer_bytes, size), old);
+        match std::mem::replace(&mut self.held, held).bytes() {
+            0 => {}
+            size => buffers::give_back(size, old),
+        }
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Caller, Connection, PeerError, Welcome};
+use crate::tls;
 use crate::types::Address;
 
 /// To connect and be greeted. Neither waits for a disk.
@@ -16,8 +16,13 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 /// Asks who is at `address`, whether or not it would admit this node.
 pub async fn greet(address: &Address, caller: &Caller) -> Result<(Connection, Welcome), PeerError> {
     let greeting = async {
-        let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-        Connection::open(stream, &caller.hello).await
+        let transport = tls::connect(&address.host, address.port, caller.security.tls.as_ref());
+        let mut connection = Connection::new(transport.await?);
+        if let Some(login) = &caller.security.login {
+            connection.log_in(login).await?;
+        }
+        let welcome = connection.greet(&caller.hello).await?;
+        Ok((connection, welcome))
     };
     timeout(GREETING_TIMEOUT, greeting).await?
 }
@@ -45,7 +50,8 @@ impl Client {
         within: Duration,
     ) -> Result<T, PeerError> {
         let calling = async {
-            let mut connection = match self.idle.take().filter(Connection::is_open) {
+            self.idle.take_if(|it| !it.is_open());
+            let mut connection = match self.idle.take() {
                 Some(connection) => connection,
                 None => {
                     let (connection, welcome) = greet(&self.address, &self.caller).await?;

@@ -2,43 +2,58 @@
 
 use std::io;
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::{PROTOCOL_VERSION, PeerError};
+use crate::tls::Transport;
 
 const MAGIC: [u8; 8] = *b"ringroad";
-const GREETING_BYTES_MAX: usize = 16 << 10;
+/// Opens a login, which comes before the greeting.
+pub(super) const LOGIN_MAGIC: [u8; 8] = *b"ringsasl";
+pub(super) const GREETING_BYTES_MAX: usize = 16 << 10;
 /// The largest message is a snapshot, at under 200 bytes for each partition.
 const MESSAGE_BYTES_MAX: usize = 512 << 20;
 
-pub struct Connection(TcpStream);
+pub struct Connection(Box<dyn Transport>);
 
 impl Connection {
+    pub fn new(transport: Box<dyn Transport>) -> Self {
+        Self(transport)
+    }
+
     /// Sends this side's greeting, and reads the other's.
-    pub async fn open<T: DeserializeOwned>(
-        stream: TcpStream,
+    pub async fn greet<T: DeserializeOwned>(
+        &mut self,
         greeting: &impl Serialize,
-    ) -> Result<(Self, T), PeerError> {
-        stream.set_nodelay(true)?;
-        let mut connection = Self(stream);
-        let opening = [&MAGIC[..], &PROTOCOL_VERSION.to_be_bytes(), &frame(greeting)?].concat();
-        connection.0.write_all(&opening).await?;
-        if connection.0.read_u64().await.map_err(read_error)?.to_be_bytes() != MAGIC {
-            return Err(PeerError::Stranger);
-        }
-        match connection.0.read_u16().await.map_err(read_error)? {
+    ) -> Result<T, PeerError> {
+        self.write(&[&MAGIC[..], &PROTOCOL_VERSION.to_be_bytes(), &frame(greeting)?].concat())
+            .await?;
+        self.expect(MAGIC).await?;
+        match self.0.read_u16().await.map_err(read_error)? {
             PROTOCOL_VERSION => {}
             other => return Err(PeerError::Version(other)),
         }
-        let theirs = connection.receive_within(GREETING_BYTES_MAX).await?;
-        Ok((connection, theirs))
+        self.receive_within(GREETING_BYTES_MAX).await
+    }
+
+    pub(super) async fn expect(&mut self, magic: [u8; 8]) -> Result<(), PeerError> {
+        match self.0.read_u64().await.map_err(read_error)?.to_be_bytes() {
+            theirs if theirs == magic => Ok(()),
+            MAGIC | LOGIN_MAGIC => Err(PeerError::OtherProtection),
+            _ => Err(PeerError::Stranger),
+        }
+    }
+
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), PeerError> {
+        self.0.write_all(bytes).await?;
+        Ok(self.0.flush().await?)
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), PeerError> {
-        Ok(self.0.write_all(&frame(message)?).await?)
+        self.write(&frame(message)?).await
     }
 
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, PeerError> {
@@ -46,16 +61,19 @@ impl Connection {
     }
 
     /// Resolves when the peer hangs up, or speaks out of turn.
-    pub async fn ended(&self) {
-        let _ = self.0.peek(&mut [0]).await;
+    pub async fn ended(&mut self) {
+        let _ = self.0.read_u8().await;
     }
 
     /// Whether an idle connection is still of use.
-    pub(super) fn is_open(&self) -> bool {
-        self.0.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    pub(super) fn is_open(&mut self) -> bool {
+        self.ended().now_or_never().is_none()
     }
 
-    async fn receive_within<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, PeerError> {
+    pub(super) async fn receive_within<T: DeserializeOwned>(
+        &mut self,
+        limit: usize,
+    ) -> Result<T, PeerError> {
         let length = self.0.read_u32().await.map_err(read_error)? as usize;
         if length > limit {
             return Err(PeerError::TooLong(length));

@@ -1,11 +1,12 @@
 //! Connections to a controller's listener: a greeting, then requests that are answered in turn.
 //!
-//! Each side opens with `ringroad`, the protocol's version and a greeting. Every message is a
+//! After TLS and a login, where the listener has them, each side opens with `ringroad`, the protocol's version and a greeting. Every message is a
 //! 32-bit length and that many bytes of `postcard`, so any change to a message's type needs a new
 //! version. Nothing is allocated for bytes that have not arrived.
 
 mod client;
 mod connection;
+mod login;
 
 #[cfg(test)]
 mod tests;
@@ -78,6 +79,12 @@ pub enum PeerError {
     TimedOut,
     #[error("it does not speak the protocol of ringroad's controllers")]
     Stranger,
+    #[error("only one of the two controller listeners has SASL")]
+    OtherProtection,
+    #[error("the login failed: {0:?}")]
+    Login(String),
+    #[error("User:{} lacks ClusterAction on the cluster; see super.users", .0.escape_debug())]
+    Forbidden(String),
     #[error("it speaks version {0} of the controllers' protocol, and this node {PROTOCOL_VERSION}")]
     Version(u16),
     #[error("a message of {0} bytes is above the limit")]

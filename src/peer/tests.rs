@@ -15,7 +15,8 @@ async fn echo(cluster: ClusterId) -> Address {
     tokio::spawn(async move {
         loop {
             let (stream, _) = listener.accept().await.unwrap();
-            let (mut connection, _) = Connection::open::<Hello>(stream, &welcome).await.unwrap();
+            let mut connection = Connection::new(Box::new(stream));
+            connection.greet::<Hello>(&welcome).await.unwrap();
             while let Ok(number) = connection.receive::<u32>().await {
                 if number == 0 {
                     connection.ended().await;

@@ -52,7 +52,7 @@ pub(super) fn path(dir: &Path, format: u32) -> PathBuf {
     dir.join(format!("quorum-v{format}.redb"))
 }
 
-fn newest_version(dir: &Path) -> io::Result<Option<u32>> {
+pub(super) fn newest_version(dir: &Path) -> io::Result<Option<u32>> {
     let entries = match fs::read_dir(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         entries => entries?,

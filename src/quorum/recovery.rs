@@ -10,7 +10,7 @@ use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{EntryPayload, LogIdOptionExt, Membership, RaftLogReader, StoredMembership};
 
-use super::file::{self, FORMAT_VERSION};
+use super::file;
 use super::log_store::{PURGED, VOTE};
 use super::state_machine::{encode_image, load_snapshot, write_snapshot};
 use super::store::{IDENTITY, LOG, blocking, put};
@@ -20,6 +20,9 @@ use super::{Members, QuorumError, Seat};
 use crate::io::file::sync_path;
 use crate::metadata::{Generation, Image, ReplayError};
 use crate::types::{FolderId, VoterId};
+
+/// The first format of the store whose readers know of recoveries.
+const GENERATIONS_FORMAT: u32 = 2;
 
 /// What a store holds, with the entries that may not have been committed.
 pub struct Remains {
@@ -87,8 +90,9 @@ impl Seat {
         let (dir, kept) = (self.dir.clone(), self.dir.join(kept));
         let prepared = blocking(move || {
             // Older releases cannot tell generations apart.
-            file::raise_format(&dir, FORMAT_VERSION)?;
-            fs::copy(file::path(&dir, FORMAT_VERSION), &kept)?;
+            file::raise_format(&dir, GENERATIONS_FORMAT)?;
+            let format = file::newest_version(&dir)?.unwrap_or(GENERATIONS_FORMAT);
+            fs::copy(file::path(&dir, format), &kept)?;
             Ok(sync_path(&kept).and_then(|()| sync_path(&dir))?)
         });
         prepared.await.map_err(io::Error::other)?;

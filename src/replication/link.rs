@@ -7,9 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use kafka_protocol::protocol::Request;
 
+use crate::client::CoreLink;
 use crate::config::NodeConfig;
 use crate::metadata::Endpoint;
-use crate::net::{self, BadLength, Inbox, Stream};
 use crate::wire::{self, WireError};
 
 /// The first with a follower's broker epoch. Every release serves it.
@@ -22,8 +22,6 @@ pub(super) enum LinkError {
     #[error(transparent)]
     Socket(#[from] io::Error),
     #[error(transparent)]
-    Length(#[from] BadLength),
-    #[error(transparent)]
     Wire(#[from] WireError),
     #[error("it has no listener called {0}")]
     NoListener(String),
@@ -34,8 +32,7 @@ pub(super) enum LinkError {
 }
 
 pub(super) struct Link {
-    stream: Stream,
-    inbox: Inbox,
+    link: CoreLink,
     correlation_id: i32,
     /// The id of the fetch that awaits its reply.
     fetch_id: i32,
@@ -44,13 +41,14 @@ pub(super) struct Link {
 impl Link {
     pub async fn open(endpoint: &Endpoint, config: &NodeConfig) -> io::Result<Self> {
         let buffer_bytes = config.replica_socket_receive_buffer_bytes;
-        let stream =
-            net::connect(&endpoint.host, endpoint.port, buffer_bytes, config.to_brokers).await?;
-        Ok(Self { stream, inbox: Inbox::new(REPLY_BYTES_MAX), correlation_id: 0, fetch_id: 0 })
+        let link =
+            CoreLink::open(endpoint, config.to_brokers, buffer_bytes, REPLY_BYTES_MAX).await?;
+        Ok(Self { link, correlation_id: 0, fetch_id: 0 })
     }
 
     pub async fn send_fetch(&mut self, request: &FetchRequest) -> Result<(), LinkError> {
-        self.send(request, FETCH_VERSION).await?;
+        let frame = self.encode(request, FETCH_VERSION)?;
+        self.link.begin(&frame).await?;
         self.fetch_id = self.correlation_id;
         Ok(())
     }
@@ -60,31 +58,24 @@ impl Link {
         if self.correlation_id != self.fetch_id {
             return Ok(());
         }
-        self.send(&ApiVersionsRequest::default(), 0).await
+        let frame = self.encode(&ApiVersionsRequest::default(), 0)?;
+        Ok(self.link.send(&frame).await?)
     }
 
     /// If it is cancelled, the next call carries on.
     pub async fn receive(&mut self) -> Result<FetchResponse, LinkError> {
         loop {
-            match self.inbox.take_frame()? {
-                Some(frame) if frame.starts_with(&self.fetch_id.to_be_bytes()) => {
-                    return decode(frame);
-                }
-                // The reply to an interruption.
-                Some(_) => {}
-                None if self.inbox.receive(&self.stream).await? == 0 => {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-                }
-                None => {}
+            // Any other is the reply to an interruption.
+            let frame = self.link.receive().await?;
+            if frame.starts_with(&self.fetch_id.to_be_bytes()) {
+                return decode(frame);
             }
         }
     }
 
-    async fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<(), LinkError> {
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        let frame =
-            wire::encode_request(request, version, self.correlation_id, "ringroad-follower")?;
-        Ok(self.stream.send(&frame).await?)
+    fn encode<R: Request>(&mut self, request: &R, version: i16) -> Result<Vec<u8>, WireError> {
+        self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
+        wire::encode_request(request, version, self.correlation_id, "ringroad-follower")
     }
 }
 

@@ -9,3 +9,8 @@ pub use audit::AuditLine;
 pub use host::is_valid_host;
 pub use principal::Principal;
 pub use subject::{Rule, Subject};
+
+pub use crate::metadata::{
+    ANY_CODE, Acl, AclFilter, CLUSTER_NAME, Operation, PatternFilter, PatternType, Permission,
+    ResourceType, WILDCARD,
+};

@@ -14,7 +14,7 @@ impl Principal {
 
     /// Whoever has shown neither a certificate nor a password.
     pub fn anonymous() -> Self {
-        Self::user("ANONYMOUS")
+        Self::user(crate::tls::ANONYMOUS)
     }
 
     pub fn name(&self) -> &str {

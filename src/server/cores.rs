@@ -26,13 +26,13 @@ pub fn choose_cpus(wanted: Option<usize>) -> Vec<usize> {
 
 /// Returns once every ring is known to work.
 pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, ServeError> {
-    let mailboxes = Mailboxes::new(cpus.len()).map_err(ServeError::Resources)?;
+    let mailboxes = Mailboxes::new(cpus.len());
     let cleaners = Arc::new(Semaphore::new(CLEANER_SHARES));
     let (report, reports) = mpsc::channel();
     for (core, &cpu) in mailboxes.cores().zip(cpus) {
         let (mailboxes, config, report) = (mailboxes.clone(), Arc::clone(config), report.clone());
         let cleaners = Arc::clone(&cleaners);
-        let run = move || match Ring::new().and_then(|ring| ring.pin_to(cpu).map(|()| ring)) {
+        let run = move || match Ring::pinned_to(cpu) {
             Ok(ring) => {
                 let _ = report.send(Ok(()));
                 ring.block_on(async {

@@ -1,28 +1,37 @@
 //! Binds the listeners, and deals the connections that they accept to the cores in turn.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
+use super::admission::{Admission, Overrides, Ticket};
 use super::{ServeError, connection};
-use crate::api::{Context, Sessions};
+use crate::api::{Allowance, Buckets, Context, LoginGate, Sessions};
 use crate::cluster::Cluster;
-use crate::config::{HttpListener, Listener, LiveConfig, NodeConfig};
+use crate::config::{HttpListener, Listener, LiveConfig, NodeConfig, Protection};
 use crate::metadata::Endpoint;
+use crate::net::{self, Budget};
 use crate::security::Principal;
 use crate::shard::Mailboxes;
 use crate::types::{Address, ClusterId, CoreId};
 
 /// After a failed accept, most likely for want of descriptors.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+thread_local! {
+    static BUDGET: OnceCell<Rc<Budget>> = const { OnceCell::new() };
+}
 
 pub struct Bound {
+    protection: Protection,
     socket: TcpListener,
     pub endpoint: Endpoint,
 }
@@ -42,7 +51,17 @@ pub fn bind(listener: &Listener, config: &NodeConfig) -> Result<Bound, ServeErro
         host => host.to_owned(),
     };
     let port = if listener.advertised_port == 0 { local.port() } else { listener.advertised_port };
-    Ok(Bound { socket, endpoint: Endpoint { listener: listener.name.clone(), host, port } })
+    if !local.ip().to_canonical().is_loopback() && !listener.protection.authenticates {
+        let name = &listener.name;
+        tracing::warn!(
+            "{name} listens on {local} without authentication: anybody who can reach it is let in"
+        );
+    }
+    Ok(Bound {
+        socket,
+        protection: listener.protection.clone(),
+        endpoint: Endpoint { listener: listener.name.clone(), host, port },
+    })
 }
 
 /// Several nodes may share a host, so only an address that was asked for must be had.
@@ -103,8 +122,8 @@ pub struct Acceptor {
     cluster_id: ClusterId,
     mailboxes: Mailboxes,
     live: watch::Receiver<Arc<LiveConfig>>,
-    /// Has a permit for every connection that there could be.
-    pub connection_slots: Arc<Semaphore>,
+    pub admission: Arc<Admission>,
+    buckets: Arc<Buckets>,
     session_slots: Arc<Semaphore>,
 }
 
@@ -122,48 +141,61 @@ impl Acceptor {
             cluster_id,
             mailboxes: mailboxes.clone(),
             live,
-            connection_slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+            admission: Admission::new(config),
+            buckets: Arc::new(Buckets::new(config.quota_burst)),
             session_slots: Arc::new(Semaphore::new(config.fetch_sessions_max)),
         }
     }
 
     pub fn spawn(&self, bound: Bound) -> io::Result<JoinHandle<()>> {
         let socket = tokio::net::TcpListener::from_std(bound.socket)?;
-        Ok(tokio::spawn(self.clone().accept_all(socket, bound.endpoint.listener)))
+        let listener = bound.endpoint.listener.into();
+        Ok(tokio::spawn(self.clone().accept_all(socket, listener, bound.protection)))
     }
 
-    async fn accept_all(self, socket: tokio::net::TcpListener, listener: String) {
-        let mut refusing = false;
+    async fn accept_all(
+        self,
+        socket: tokio::net::TcpListener,
+        listener: Arc<str>,
+        protection: Protection,
+    ) {
+        let (mut overrides, mut warned) = (Overrides::default(), None::<Instant>);
         for core in self.mailboxes.cores().cycle() {
-            let accepted =
-                socket.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer)));
-            if accepted.is_err() {
-                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+            let admitted = async {
+                let accepted = socket.accept().await;
+                if accepted.is_err() {
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                }
+                let ((stream, peer), live) = (accepted?, Arc::clone(&self.live.borrow()));
+                overrides.follow(&live.connections.by_host).await;
+                let ticket =
+                    self.admission.admit(&listener, peer.ip(), &live.connections, &overrides);
+                io::Result::Ok((ticket.map_err(io::Error::other)?, stream.into_std()?, peer))
+            };
+            match admitted.await {
+                Ok(accepted) => self.hand_to(core, accepted, &listener, &protection),
+                Err(error) if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) => {
+                    tracing::warn!("{listener} is refusing connections: {error}");
+                    warned = Some(Instant::now());
+                }
+                Err(_) => {}
             }
-            let handed =
-                accepted.and_then(|(stream, peer)| self.hand_to(core, stream, peer, &listener));
-            if let (Err(error), false) = (&handed, refusing) {
-                tracing::warn!("{listener} is refusing connections: {error}");
-            }
-            refusing = handed.is_err();
         }
     }
 
     fn hand_to(
         &self,
         core: CoreId,
-        stream: TcpStream,
-        peer: SocketAddr,
+        (ticket, stream, peer): (Ticket, TcpStream, SocketAddr),
         listener: &str,
-    ) -> io::Result<()> {
-        let open = Semaphore::MAX_PERMITS - self.connection_slots.available_permits();
-        let slot = Arc::clone(&self.connection_slots).try_acquire_owned().ok();
-        let slot = slot.filter(|_| open < self.live.borrow().connections_max);
-        let slot = slot.ok_or_else(|| io::Error::other("max.connections is reached"))?;
-        let (Self { config, cluster, cluster_id, session_slots, .. }, listener) =
-            (self.clone(), listener.to_owned());
+        protection: &Protection,
+    ) {
+        let Self { config, cluster, cluster_id, session_slots, buckets, .. } = self.clone();
+        let (listener, Protection { tls, logins, .. }) = (listener.to_owned(), protection.clone());
+        let cores = self.mailboxes.cores().count();
+        let bytes = config.connection_memory_bytes.map_or(net::BYTES_DEFAULT, |it| it / cores);
         self.mailboxes.send(core, move |shard| {
-            let sessions = RefCell::new(Sessions::new(session_slots));
+            let account = BUDGET.with(|it| it.get_or_init(|| Budget::new(bytes)).open_account());
             let context = Context {
                 config,
                 cluster,
@@ -171,16 +203,18 @@ impl Acceptor {
                 listener,
                 peer,
                 principal: RefCell::new(Principal::anonymous()),
+                gate: LoginGate::new(logins),
                 permits: RefCell::default(),
+                allowance: Allowance::new(buckets),
                 shard: shard.clone(),
-                sessions,
+                sessions: RefCell::new(Sessions::new(session_slots, &account)),
+                account,
                 latest_request: Default::default(),
             };
             tokio::task::spawn_local(async move {
-                connection::serve(stream, peer, context).await;
-                drop(slot);
+                connection::serve(stream, tls.as_deref(), context).await;
+                drop(ticket);
             });
         });
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! A node from start to stop. The calling thread becomes the control thread: it runs the metadata
 //! quorum, accepts connections and hands them to the cores, and never touches a record.
 
+mod admission;
 mod connection;
 mod core_balance;
 mod cores;
@@ -57,6 +58,7 @@ pub fn run(config: NodeConfig, announce: impl FnOnce(&Ready)) -> Result<(), Serv
     abort_on_panic();
     process::survive_file_size_limit();
     process::raise_open_file_limit();
+    process::grow_descriptor_table();
     let config = Arc::new(config);
     // The likeliest refusals come first, before anything is written.
     let listeners = config.listeners.iter().map(|listener| listen::bind(listener, &config));
@@ -141,7 +143,14 @@ impl Node {
     ) -> Result<(), ServeError> {
         let mut stop = pin!(stop);
         let folders = self.folders.adopt(cluster.id(), self.config.node_id)?;
-        tokio::select! { biased; why = &mut stop => return why, () = cluster.catch_up() => {} }
+        let prepare = async {
+            cluster.catch_up().await;
+            cluster.seed_users().await;
+            if self.config.uses_tls() {
+                cluster.reload_stores().await;
+            }
+        };
+        tokio::select! { biased; why = &mut stop => return why, () = Box::pin(prepare) => {} }
         self.monitor.watch_cluster(cluster);
         let Some(mailboxes) = self.mailboxes.clone() else {
             announce(cluster.id());
@@ -154,7 +163,7 @@ impl Node {
         let endpoints: Vec<_> = listeners.iter().map(|bound| bound.endpoint.clone()).collect();
         let acceptor =
             Acceptor::new(&self.config, cluster, cluster.id(), &mailboxes, reconciler.live());
-        self.monitor.watch_connections(&acceptor.connection_slots);
+        self.monitor.watch_connections(&acceptor.admission.open);
         let accepting: Result<Vec<_>, _> =
             listeners.into_iter().map(|l| acceptor.spawn(l)).collect();
         let accepting = accepting.map_err(ServeError::Resources)?;

@@ -56,6 +56,7 @@ pub(super) struct Waiter {
 enum Step {
     /// With the time at which they were found to fit.
     Write(Vec<Batch>, Timestamp),
+    Open,
     Roll(Roll),
     Widen(Widening),
     Flush,
@@ -112,15 +113,18 @@ impl Replica {
             let outcome = match step {
                 Step::Write(batches, now) => self.write(batches, now).await,
                 // Boxed, to keep the rare steps out of a task that is made for every write.
+                Step::Open => Box::pin(self.open_tail()).await,
                 Step::Roll(roll) => Box::pin(self.roll(roll)).await,
                 Step::Widen(widening) => Box::pin(self.widen(widening)).await,
                 Step::Flush => Box::pin(self.flush()).await,
                 Step::Switch(switch) => {
                     Box::pin(self.switch(switch)).await;
+                    self.count_files();
                     Ok(())
                 }
                 Step::Correct(correction) => {
                     Box::pin(self.correct(correction)).await.unwrap_or_else(|it| self.fail(&it));
+                    self.count_files();
                     Ok(())
                 }
             };
@@ -212,6 +216,7 @@ impl Replica {
             state.log.finish_roll(rolled);
             std::mem::take(&mut state.roll_wanted)
         };
+        self.count_files();
         if retention_waits {
             self.enforce_retention();
         }
@@ -221,26 +226,6 @@ impl Replica {
     async fn widen(&self, widening: Widening) -> Result<(), LogError> {
         let gaps = blocking::run(Lane::Foreground, || widening.run()).await?;
         self.state.borrow_mut().log.finish_widening(gaps);
-        Ok(())
-    }
-
-    /// Any failure is final, a shortage too: the writer cannot go on until it has flushed.
-    pub(super) async fn flush(&self) -> Result<(), LogError> {
-        let (mut flush, corrections) = {
-            let state = self.state.borrow();
-            (state.log.plan_flush(), state.corrections)
-        };
-        let earlier = match flush.sync_earlier() {
-            Some(sync) => blocking::run(Lane::Foreground, sync).await.map_err(io::Error::other),
-            None => Ok(()),
-        };
-        let synced = earlier.and(ring::sync_data(&flush.active).await);
-        let state = &mut *self.state.borrow_mut();
-        synced
-            .map_err(|source| LogError::Flush { path: state.log.folder().to_path_buf(), source })?;
-        if state.corrections == corrections {
-            state.log.finish_flush(&flush);
-        }
         Ok(())
     }
 
@@ -351,6 +336,9 @@ impl State {
                 Some(roll) => return Some(Step::Roll(roll)),
                 None => self.roll_wanted = false,
             }
+        }
+        if count > 0 && !self.log.tail_is_open() {
+            return Some(Step::Open);
         }
         if self.role.may_be_cut() {
             self.log.save_point(SAVEPOINT_SPACING_BYTES, || self.producers.snapshot());

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use tokio::sync::{Notify, mpsc};
 
 use super::mailbox::Post;
+use super::open_files::OpenFiles;
 use super::transactions::Errands;
 use super::{Notice, Replica, View};
 use crate::config::NodeConfig;
@@ -37,6 +38,7 @@ pub(super) struct Core {
     /// Signalled when a view brings other settings for the node.
     pub live_changed: Notify,
     pub errands: Errands,
+    pub files: OpenFiles,
     /// The replicas that wait for something with a deadline. Idle ones cost nothing.
     ticking: RefCell<Vec<Weak<Replica>>>,
     troubles: RefCell<HashMap<PartitionId, Trouble>>,
@@ -50,6 +52,7 @@ impl Core {
         followers: mpsc::UnboundedSender<(NodeId, Weak<Replica>)>,
     ) -> Self {
         Self {
+            files: OpenFiles::new(post.mailboxes.cores().len()),
             post: Arc::new(post),
             config,
             view: RefCell::default(),

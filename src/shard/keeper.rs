@@ -16,7 +16,7 @@ use crate::types::Offset;
 
 /// A log with less than this unflushed is quicker to check after a crash than to flush each minute.
 const UNSAVED_BYTES_MAX: u64 = 16 << 20;
-const SHORTAGE_RETRY_DELAY: Duration = Duration::from_secs(1);
+pub(super) const SHORTAGE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A DeleteRecords request that waits.
 pub(super) struct Deletion {
@@ -82,6 +82,7 @@ impl Replica {
         let mut state = self.state.borrow_mut();
         state.producers.expire(producer_idle.as_millis() as i64, now());
         state.log.close_idle_files();
+        self.recount(&state);
         state.read_fault_reported = false;
         if state.log.unsaved_bytes() >= UNSAVED_BYTES_MAX {
             state.log.request_checkpoint();

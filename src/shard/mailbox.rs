@@ -4,7 +4,6 @@
 //! at the source instead: a connection admits only so many requests, and each has at most one
 //! message in a mailbox.
 
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,9 +29,9 @@ pub struct Mailboxes {
 }
 
 impl Mailboxes {
-    pub fn new(cores: usize) -> io::Result<Self> {
-        let mailboxes = (0..cores).map(|_| Ok((SegQueue::new(), Doorbell::new()?)));
-        Ok(Self { boxes: mailboxes.collect::<io::Result<_>>()?, moves: Arc::default() })
+    pub fn new(cores: usize) -> Self {
+        let mailboxes = (0..cores).map(|_| Default::default());
+        Self { boxes: mailboxes.collect(), moves: Arc::default() }
     }
 
     pub fn cores(&self) -> impl ExactSizeIterator<Item = CoreId> + Clone + use<> {
@@ -106,7 +105,12 @@ impl Post {
         let (queue, doorbell) = &self.mailboxes.boxes[self.here.0];
         loop {
             std::iter::from_fn(|| queue.pop()).take(MESSAGES_PER_TURN).for_each(|run| run(shard));
-            if queue.is_empty() { doorbell.wait().await } else { ring::take_turn().await }
+            // A bell that is rung as fast as it is answered must not keep the core here.
+            if !queue.is_empty() || doorbell.is_rung() {
+                doorbell.ring();
+                ring::take_turn().await;
+            }
+            doorbell.wait().await;
         }
     }
 }

@@ -99,7 +99,14 @@ impl Replica {
             Ok((read, Some(plan))) => (read, plan),
             other => return slot.fill(other.map(|(read, _)| read)),
         };
-        let finish = move |replica: &Self, located: Result<Located, LogError>| {
+        let reserved = match plan.opens_files().then(|| self.reserve_for_read()) {
+            Some(None) => return slot.fill(Ok(Read { aborted: Vec::new(), ..read })),
+            reserved => reserved.flatten(),
+        };
+        let finish = move |replica: &Rc<Self>, located: Result<Located, LogError>| {
+            if reserved.map(drop).is_some() {
+                replica.count_files();
+            }
             let reading = match replica.check_read(located, request.offset, corrections) {
                 Err(ResponseError::OffsetOutOfRange) => Ok(Reading::OutOfRange),
                 Ok(located) if located.range.length == 0 => Ok(Reading::Nothing),

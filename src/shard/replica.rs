@@ -20,6 +20,7 @@ use super::cleaner::Cleaning;
 use super::core::{Core, Trouble};
 use super::host::Host;
 use super::keeper::Deletion;
+use super::open_files::Holding;
 use super::relocate::Relocation;
 use super::watch::Watchers;
 use super::{Answer, Notice, now};
@@ -29,6 +30,9 @@ use crate::log::{Derived, Log, LogError, folder};
 use crate::partition::{Correction, Extent, Producers, Role};
 use crate::record::Batch;
 use crate::types::{BrokerEpoch, Counters, Offset, PartitionId};
+
+/// After a crash, thousands of small logs are quicker to read once more than to flush one by one.
+const REPLAYED_BYTES_MAX: u64 = 1 << 20;
 
 /// How many replicas this process has opened.
 static OPENED: AtomicU64 = AtomicU64::new(0);
@@ -45,6 +49,7 @@ pub struct Replica {
     pub id: PartitionId,
     pub(super) core: Rc<Core>,
     pub(super) state: RefCell<State>,
+    pub(super) files: Holding,
     /// Signalled when the writer, the keeper or a compaction ends.
     pub(super) task_ended: Notify,
     /// Signalled after each upkeep, and when the keeper ends.
@@ -122,6 +127,7 @@ impl Replica {
                 upkeep.run()?;
                 log.finish_upkeep(upkeep);
             }
+            log.spare_checkpoint_below(REPLAYED_BYTES_MAX);
             Ok::<_, LogError>((log, producers))
         })
         .await?;
@@ -166,7 +172,10 @@ impl Replica {
 
     pub(super) fn around(state: State, id: PartitionId, core: Rc<Core>) -> Rc<Self> {
         let (task_ended, upkeep_ended) = Default::default();
-        Rc::new(Self { id, core, state: RefCell::new(state), task_ended, upkeep_ended })
+        let (files, state) = (Holding::new(&core), RefCell::new(state));
+        let replica = Rc::new(Self { id, core, state, files, task_ended, upkeep_ended });
+        replica.count_files();
+        replica
     }
 
     pub(super) fn check_online(&self) -> Answer<()> {

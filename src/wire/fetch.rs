@@ -12,6 +12,7 @@ use crate::types::{LeaderEpoch, NodeId, Offset};
 #[derive(Debug, Default)]
 pub struct FetchReply {
     pub error_code: i16,
+    pub throttle_ms: i32,
     pub session_id: i32,
     /// Neighbours of the same topic are sent under one heading.
     pub partitions: Vec<FetchedPartition>,
@@ -40,7 +41,7 @@ pub struct FetchedPartition {
 impl FetchReply {
     pub fn encode(&self, correlation_id: i32, version: i16) -> Result<Response, WireError> {
         let mut out = Encoder::begin::<FetchResponse>(correlation_id, version);
-        out.memory().put_i32(0); // throttle time
+        out.memory().put_i32(self.throttle_ms);
         if version >= 7 {
             out.memory().put_i16(self.error_code);
             out.memory().put_i32(self.session_id);

@@ -18,7 +18,9 @@ pub use encoder::TopicKey;
 pub use fetch::{FetchReply, FetchedPartition};
 pub use guard::decode;
 pub use produce::{Explanation, Produce, ProducedPartition, encode_produce_reply};
-pub use request::{Preamble, client_id, decode_request, decode_response, encode_request};
+pub use request::{
+    Preamble, client_id, decode_request, decode_response, encode_request, peek_client_id,
+};
 pub use response::Response;
 
 /// Every frame begins with its length in this many bytes.

@@ -100,11 +100,12 @@ pub fn encode_produce_reply(
     correlation_id: i32,
     partitions: &[ProducedPartition],
     endpoints: &[NodeEndpoint],
+    throttle_ms: i32,
     version: i16,
 ) -> Result<Response, WireError> {
     let mut out = Encoder::begin::<ProduceResponse>(correlation_id, version);
     out.topics(partitions, |partition| &partition.topic, write_partition);
-    out.memory().put_i32(0); // throttle time
+    out.memory().put_i32(throttle_ms);
     out.finish(endpoints)
 }
 

@@ -36,6 +36,14 @@ pub fn client_id<R: Request>(frame: &Bytes, version: i16) -> Result<StrBytes, Wi
     Ok(header.client_id.unwrap_or_default())
 }
 
+/// As [`client_id`], unchecked and for any API. Empty if it cannot be read.
+pub fn peek_client_id(frame: &[u8]) -> &[u8] {
+    let field = frame.get(8..).and_then(<[u8]>::split_first_chunk);
+    let text =
+        field.and_then(|(&length, rest)| rest.get(..i16::from_be_bytes(length).try_into().ok()?));
+    text.unwrap_or_default()
+}
+
 /// A whole frame, with its length.
 pub fn encode_request<R: Request>(
     request: &R,

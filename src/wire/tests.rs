@@ -265,7 +265,7 @@ fn produce_replies_match_the_librarys_byte_for_byte() {
             let heading = heading.with_topic_id(uuid::Uuid::from_u128(number));
             theirs.responses.push(heading.with_partition_responses(replies));
         }
-        let ours = encode_produce_reply(77, &ours, &endpoints, version).unwrap();
+        let ours = encode_produce_reply(77, &ours, &endpoints, 0, version).unwrap();
         assert_eq!(
             ours.memory,
             Response::encode(77, &theirs, version).unwrap().memory,

@@ -10,13 +10,6 @@ use ringroad::wire::own::layout;
 
 use crate::harness::*;
 
-/// A field of `/proc/<pid>/status`.
-fn kibibytes(node: &Node, field: &str) -> u64 {
-    let status = fs::read_to_string(node.proc("status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 #[test]
 fn a_malformed_frame_closes_its_own_connection_after_the_replies_before_it() {
     let node = Node::start(&["socket.request.max.bytes=100000"]);
@@ -59,9 +52,9 @@ fn a_request_that_arrives_a_byte_at_a_time_before_a_half_close_is_answered() {
 fn an_idle_node_is_small_and_declared_sizes_take_no_memory() {
     let node = Node::start(&["ringroad.cores=1"]);
     node.client().create_topic("t", 1, &[]);
-    assert!(kibibytes(&node, "RssAnon") < 10 << 10);
+    assert!(node.kibibytes("RssAnon") < 10 << 10);
     // Reserved memory counts here even if it is never touched.
-    let before = kibibytes(&node, "VmData");
+    let before = node.kibibytes("VmData");
     let boast = |_| {
         let mut client = node.client();
         client.stream.write_all(&[&100_000_000u32.to_be_bytes()[..], &[0; 1000]].concat()).unwrap();
@@ -69,7 +62,7 @@ fn an_idle_node_is_small_and_declared_sizes_take_no_memory() {
     };
     let _boasters: Vec<Client> = (0..200).map(boast).collect();
     (0..3).for_each(|_| drop(node.client().try_produce("t", 0, batch(&["v"]))));
-    assert!(kibibytes(&node, "VmData") < before + (20 << 10));
+    assert!(node.kibibytes("VmData") < before + (20 << 10));
 }
 
 #[test]
@@ -89,7 +82,7 @@ fn clients_that_never_read_hold_back_nobody_else() {
     let _stalled: Vec<Client> = (0..40).map(stall).collect();
     client.produce("t", 0, batch(&["last"]));
     assert_eq!(client.read_all("t", 0).len(), 9);
-    assert!(kibibytes(&node, "RssAnon") < 20 << 10);
+    assert!(node.kibibytes("RssAnon") < 20 << 10);
     assert!(node.stop().success());
 }
 
@@ -182,6 +175,17 @@ fn sample_frames(client: &mut Client) -> Vec<Vec<u8>> {
     add(client, out, naming!(AddRaftVoterRequest.listeners, port = 1));
     add(client, out, RemoveRaftVoterRequest::default());
     add(client, out, naming!(DescribeTopicPartitionsRequest.topics, name = t()));
+    let users = Some(vec![Default::default()]);
+    add(client, out, DescribeUserScramCredentialsRequest::default().with_users(users));
+    add(client, out, naming!(AlterUserScramCredentialsRequest.upsertions, name = text("u")));
+
+    add(client, out, SaslHandshakeRequest::default());
+    add(client, out, SaslAuthenticateRequest::default());
+    add(client, out, naming!(DescribeClientQuotasRequest.components, entity_type = text("user")));
+    let mut quota =
+        naming!(AlterClientQuotasRequest.entries.entity, ops = vec![Default::default()]);
+    quota.entries[0].entity[0].entity_type = text("user");
+    add(client, out, quota);
 
     let tx = || TransactionalId(text("tx"));
     let init = InitProducerIdRequest::default().with_transaction_timeout_ms(1000);
@@ -292,6 +296,6 @@ fn mutated_requests_of_every_api_are_answered_or_refused() {
         answered += usize::from(client.receive_frame().is_some());
     }
     assert!((rounds / 10..rounds * 9 / 10).contains(&answered), "{answered} of {rounds}");
-    assert!(kibibytes(&node, "VmHWM") < 200 << 10);
+    assert!(node.kibibytes("VmHWM") < 200 << 10);
     assert!(node.stop().success());
 }

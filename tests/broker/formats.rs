@@ -17,7 +17,9 @@ use crate::replication::numbered;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/formats");
 /// Nothing in a sample may expire, however old it grows.
-const FOR_EVER: [&str; 4] = [
+const FOR_EVER: [&str; 6] = [
+    "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users=User:ANONYMOUS",
     "log.retention.ms=-1",
     "offsets.retention.minutes=2147483647",
     "log.flush.offset.checkpoint.interval.ms=2147483647",
@@ -30,6 +32,31 @@ fn tar(node: &Node, action: &str, archive: &Path, members: &[&str]) {
     assert!(
         command.arg(archive).args(members).current_dir(node.scratch()).status().unwrap().success()
     );
+}
+
+/// What the third format added, each with a command that stores it and one that shows it.
+const ACCESS: [[&str; 3]; 3] = [
+    ["acls --add --allow-principal User:ann --topic t", "acls --list", "principal=User:ann"],
+    [
+        "configs --alter --user ann --add-config SCRAM-SHA-256=[password=x]",
+        "configs --describe --user ann",
+        "SCRAM-SHA-256",
+    ],
+    [
+        "configs --alter --user ann --add-config producer_byte_rate=7",
+        "configs --describe --user ann",
+        "rate=7.0",
+    ],
+];
+
+fn run(node: &Node, line: &str) -> String {
+    let output = ringroad()
+        .args(line.split(' '))
+        .args(["--bootstrap-server", &node.address])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 fn value(number: i32) -> String {
@@ -68,6 +95,7 @@ fn write_a_sample() {
         producer.end(&node, outcome);
     }
     client.await_committed(1, &["committed"]);
+    ACCESS.iter().for_each(|[store, ..]| _ = run(&node, store));
     assert!(node.stop().success());
     let roster = node.data().join("ringroad-folders.json");
     let text = fs::read_to_string(&roster).unwrap();
@@ -93,6 +121,9 @@ fn every_released_format_opens_with_nothing_lost_or_rebuilt() {
         // The first format had no transactions.
         if !sample.ends_with("1.tar.gz") {
             assert_eq!(client.read_committed(1), ["committed"]);
+        }
+        if !sample.ends_with("1.tar.gz") && !sample.ends_with("2.tar.gz") {
+            ACCESS.iter().for_each(|[_, show, shown]| assert!(run(&node, show).contains(shown)));
         }
         let producer =
             client.call(4, &InitProducerIdRequest::default().with_transactional_id(None));

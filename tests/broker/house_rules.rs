@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 /// A module may import only from the rows above its own.
 const ROWS: &[&[&str]] = &[
     &["types"],
+    &["sasl", "tls"],
     &["config", "record", "io"],
-    &["tls"],
     &["wire", "log", "metadata", "net", "peer"],
     &["security"],
     &["partition", "coordinator"],
@@ -66,13 +66,8 @@ fn a_module_imports_only_from_the_rows_above_it() {
 
 #[test]
 fn risky_libraries_and_unsafe_stay_in_their_modules() {
-    let confined = [
-        ("tokio_uring::", "io"),
-        ("io_uring::", "io"),
-        ("unsafe_code", "io"),
-        ("openraft", "quorum"),
-        ("redb", "quorum"),
-    ];
+    let confined =
+        [("io_uring::", "io"), ("unsafe_code", "io"), ("openraft", "quorum"), ("redb", "quorum")];
     for (module, path, code) in sources() {
         for (word, home) in confined {
             assert!(module == home || !code.contains(word), "{path:?} names {word}");

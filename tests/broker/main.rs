@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod access;
 mod bad_input;
 mod balancing;
 mod bench;
@@ -17,6 +18,7 @@ mod formats;
 mod groups;
 mod house_rules;
 mod librdkafka;
+mod limits;
 mod liveness;
 mod load;
 mod mirror;

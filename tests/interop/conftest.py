@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from brokers import Broker, Kafka, Ringroad
+from secured import Authority
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,3 +32,8 @@ def broker(subject_kind: type[Broker]) -> Iterator[Broker]:
     """The broker under test, with default settings. Tests may kill and restart it."""
     with subject_kind() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("authority"))

@@ -5,7 +5,7 @@
 suite=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringroad-interop
 
-for program in python3 java javac mvn go node npm flock; do
+for program in python3 java javac mvn go node npm flock openssl keytool; do
     if ! command -v "$program" >/dev/null; then
         echo "tests/interop needs $program on PATH; docs/compatibility.md lists what it needs" >&2
         exit 1

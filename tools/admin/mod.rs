@@ -4,12 +4,15 @@
 //! only if it got no answer or the whole request was refused. A refusal that concerns one topic or
 //! partition comes back as that one's [`Outcomes`] entry.
 
+mod acls;
 mod brokers;
 mod configs;
 mod folders;
 mod moves;
 mod offsets;
 mod quorum;
+mod quotas;
+mod scram;
 mod space;
 mod throttles;
 mod topics;
@@ -31,6 +34,8 @@ pub use folders::StoredReplica;
 pub use folders::{Folder, Folders, Paths, Replica};
 pub use moves::{Assignment, Election, FactorChange, Reassignment, Reassignments};
 pub use quorum::{Endpoint, Quorum, QuorumMember};
+pub use quotas::QuotaEntity;
+pub use scram::ScramChange;
 pub use space::{partition_sizes, shortfalls};
 pub use topics::{Growth, Layout, PartitionState, TopicState, TopicStates};
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ringroad::balance::{Reports, Usages, usages};
-use ringroad::client::{Address, Cluster, Error, Settings, check, read_loads};
+use ringroad::client::{Address, Cluster, Error, check, read_loads};
 use ringroad::types::{NodeId, TopicId};
 use ringroad::wire::own::layout::*;
 
 use crate::admin::Admin;
+use crate::scripts::client_settings;
 
 const TIME_MIN: Duration = Duration::from_millis(100);
 const TIME_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -20,6 +21,9 @@ pub struct Target {
     /// Brokers to start from, separated by commas
     #[arg(long, required = true, value_name = "HOST:PORT", value_delimiter = ',')]
     bootstrap_server: Vec<Address>,
+    /// A file of client settings, for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    command_config: Option<std::path::PathBuf>,
     /// How long to wait for a reply, and to keep retrying after a failure
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     timeout: Duration,
@@ -38,11 +42,8 @@ pub struct Survey {
 
 impl Link {
     pub async fn open(target: &Target) -> Result<Self> {
-        let settings = Settings {
-            client_id: "ringroad-balance",
-            timeout: target.timeout,
-            security: ringroad::config::ClientSecurity::PLAINTEXT,
-        };
+        let settings =
+            client_settings(target.command_config.as_deref(), "ringroad-balance", target.timeout)?;
         let cluster = Cluster { bootstrap: target.bootstrap_server.clone(), settings };
         // Without retries: a mistyped address should fail at once.
         let connection = cluster.connect_to_any().await?;

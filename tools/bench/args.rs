@@ -30,6 +30,9 @@ pub struct Args {
     /// Brokers to start from, separated by commas
     #[arg(long, required = true, value_name = "HOST:PORT", value_delimiter = ',')]
     pub(super) bootstrap_server: Vec<Address>,
+    /// A file of client settings, for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    pub(super) command_config: Option<std::path::PathBuf>,
     #[arg(long, value_enum, default_value = "produce")]
     pub(super) mode: Mode,
     /// Check afterwards that nothing acknowledged was lost, doubled or reordered

@@ -25,10 +25,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use ringroad::client::{self, Cluster, Settings};
+use ringroad::client::{self, Cluster};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::files;
+use crate::scripts::client_settings;
 use crate::signals::Signals;
 pub use args::Args;
 use args::Mode;
@@ -58,11 +59,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn with_topic(args: &Args) -> anyhow::Result<ExitCode> {
-    let settings = Settings {
-        client_id: "ringroad-bench",
-        timeout: args.timeout,
-        security: ringroad::config::ClientSecurity::PLAINTEXT,
-    };
+    let settings = client_settings(args.command_config.as_deref(), "ringroad-bench", args.timeout)?;
     let cluster = Cluster { bootstrap: args.bootstrap_server.clone(), settings };
     // Without retries: a mistyped address should fail at once.
     cluster.connect_to_any().await?;

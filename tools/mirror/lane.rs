@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use ringroad::client::fetch::{self, Limits};
-use ringroad::client::{Address, Bookmark, Connection, Error, Isolation, Topic, check};
+use ringroad::client::{Address, Bookmark, Connection, Error, Isolation, Settings, Topic, check};
 use ringroad::record::Stretch;
 use ringroad::types::{LeaderEpoch, Offset};
 use tokio::time::sleep;
@@ -65,7 +65,7 @@ struct Refused {
 
 /// A connection that is opened when it is needed. It is lost with any call that fails.
 pub struct Link<'a> {
-    mirror: &'a Mirror,
+    settings: Settings,
     address: &'a Address,
     connection: Option<Connection>,
 }
@@ -77,9 +77,7 @@ impl Link<'_> {
     ) -> Result<T, Error> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => {
-                Connection::open(self.address, self.mirror.source.admin().cluster.settings).await?
-            }
+            None => Connection::open(self.address, self.settings).await?,
         };
         let outcome = exchange(&mut connection).await?;
         self.connection = Some(connection);
@@ -116,7 +114,13 @@ impl Lane {
     pub async fn run(self: Rc<Self>) {
         let mirror = &*self.mirror;
         let [mut source, mut target] =
-            self.ends.each_ref().map(|address| Link { mirror, address, connection: None });
+            [(&mirror.source, &self.ends[0]), (&mirror.target, &self.ends[1])].map(
+                |(side, address)| Link {
+                    settings: side.admin().cluster.settings,
+                    address,
+                    connection: None,
+                },
+            );
         let mut parcels: Vec<Parcel> = Vec::new();
         for round in (1..).take_while(|_| !mirror.is_stopping.get()) {
             self.make_sure().await;

@@ -5,6 +5,7 @@
 //! survey finds and prepares topics, the router deals their partitions out to lanes, and each lane
 //! copies from one source broker to one target broker.
 
+mod access;
 mod committed;
 mod groups;
 mod lane;
@@ -20,6 +21,7 @@ mod write;
 #[cfg(test)]
 mod tests;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,13 +29,15 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use kafka_protocol::messages::MetadataRequest;
 use regex::bytes::Regex;
-use ringroad::client::{Address, Cluster, Error, Settings};
+use ringroad::client::{Address, Cluster, Error};
 use ringroad::compile_pattern;
 use ringroad::wire::own::mirror::MirrorAppendRequest;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 use tracing::Level;
 
+use crate::admin::Admin;
+use crate::scripts::client_settings;
 use crate::scripts::flags::topic_pattern;
 use crate::signals::Signals;
 use groups::Groups;
@@ -54,6 +58,18 @@ pub struct Args {
     /// Brokers of the cluster to copy to, separated by commas
     #[arg(long, required = true, value_name = "HOST:PORT", value_delimiter = ',')]
     target: Vec<Address>,
+    /// A file of client settings for the source, for TLS and SASL
+    #[arg(long, value_name = "FILE")]
+    source_config: Option<PathBuf>,
+    /// The same for the target
+    #[arg(long, value_name = "FILE")]
+    target_config: Option<PathBuf>,
+    /// At the start, copy every ACL, and list the SCRAM users to make again
+    #[arg(long)]
+    acls: bool,
+    /// At the start, copy every quota, and list those users too
+    #[arg(long)]
+    quotas: bool,
     /// The topics to copy, now or later. It must match a whole name; a comma means |
     #[arg(long, value_name = "REGEX", value_parser = topic_pattern)]
     topics: Regex,
@@ -94,13 +110,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn connect(args: Args) -> anyhow::Result<Mirror> {
-    let settings = Settings {
-        client_id: "ringroad-mirror",
-        timeout: args.timeout,
-        security: ringroad::config::ClientSecurity::PLAINTEXT,
+    let cluster = |bootstrap: &[Address], file: &Option<PathBuf>| {
+        let settings = client_settings(file.as_deref(), "ringroad-mirror", args.timeout)?;
+        anyhow::Ok(Cluster { bootstrap: bootstrap.to_vec(), settings })
     };
-    let cluster = |bootstrap: &[Address]| Cluster { bootstrap: bootstrap.to_vec(), settings };
-    let (source, target) = (cluster(&args.source), cluster(&args.target));
+    let source = cluster(&args.source, &args.source_config)?;
+    let target = cluster(&args.target, &args.target_config)?;
     let (source_id, _) = source.retry(|| greet(&source)).await.context("the source")?;
     let (target_id, kind) = target.retry(|| greet(&target)).await.context("the target")?;
     ensure!(
@@ -114,6 +129,7 @@ async fn connect(args: Args) -> anyhow::Result<Mirror> {
             TargetKind::Kafka => "at least once, at new offsets and without group offsets",
         }
     );
+    access::copy(&args, &Admin::new(source.clone()), &Admin::new(target.clone())).await?;
     Ok(Mirror::new(args, Side::new(source), Side::new(target), source_id, kind))
 }
 

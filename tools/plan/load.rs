@@ -59,6 +59,7 @@ impl Drop for Bench {
 /// Runs one bench for each line of flags, side by side, and calls `tick` while they last.
 pub fn run(
     bootstrap: &str,
+    command_config: Option<&std::path::Path>,
     loads: &[String],
     mut tick: impl FnMut() -> anyhow::Result<()>,
 ) -> anyhow::Result<Vec<Report>> {
@@ -66,6 +67,9 @@ pub fn run(
     for flags in loads {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["bench", "--json", "--bootstrap-server", bootstrap]);
+        if let Some(file) = command_config {
+            command.arg("--command-config").arg(file);
+        }
         // In a group of its own: to a bench, a second signal means leaving its topic behind.
         command.args(flags.split_whitespace()).process_group(0).stdin(Stdio::null());
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

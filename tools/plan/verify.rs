@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use ringroad::client::{Address, Cluster, Settings};
+use ringroad::client::{Address, Cluster};
 use serde::Serialize;
 
 use super::answer::Answer;
@@ -38,6 +38,9 @@ pub struct VerifyFlags {
     /// Brokers to start from, separated by commas
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', requires = "verify")]
     bootstrap_server: Vec<Address>,
+    /// A file of client settings, for TLS and SASL
+    #[arg(long, value_name = "FILE", requires = "verify")]
+    command_config: Option<std::path::PathBuf>,
     /// Then saturate the cluster, to measure its ceiling
     #[arg(long, requires = "verify")]
     flat_out: bool,
@@ -79,7 +82,7 @@ pub fn run(
 ) -> anyhow::Result<Verification> {
     let mut workload = answer.workload.clone();
     ensure!(workload.topics.len() <= TOPICS_MAX, "--verify runs {TOPICS_MAX} topics at most");
-    let brokers = count_brokers(&flags.bootstrap_server)?;
+    let brokers = count_brokers(flags)?;
     let replicas = workload.replicas_max();
     ensure!(
         brokers >= replicas.into(),
@@ -108,7 +111,12 @@ pub fn run(
             line.tick();
             Ok(())
         };
-        let reports = load::run(&addresses.join(","), &loads.collect::<Vec<_>>(), tick)?;
+        let reports = load::run(
+            &addresses.join(","),
+            flags.command_config.as_deref(),
+            &loads.collect::<Vec<_>>(),
+            tick,
+        )?;
         if reports.iter().any(|report| report.load_cpu_share > BUSY_CPU_SHARE) {
             notes
                 .push(format!("Running {what} filled a core here, which may have been the limit."));
@@ -170,13 +178,10 @@ pub fn run(
     })
 }
 
-fn count_brokers(bootstrap: &[Address]) -> anyhow::Result<u64> {
-    let settings = Settings {
-        client_id: "ringroad-plan",
-        timeout: TIMEOUT,
-        security: ringroad::config::ClientSecurity::PLAINTEXT,
-    };
-    let cluster = Cluster { bootstrap: bootstrap.to_vec(), settings };
+fn count_brokers(flags: &VerifyFlags) -> anyhow::Result<u64> {
+    let settings =
+        crate::scripts::client_settings(flags.command_config.as_deref(), "ringroad-plan", TIMEOUT)?;
+    let cluster = Cluster { bootstrap: flags.bootstrap_server.clone(), settings };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     Ok(runtime.block_on(cluster.brokers())?.len() as u64)
 }

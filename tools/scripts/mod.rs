@@ -1,6 +1,7 @@
 //! The commands that stand in for Kafka's `bin/*.sh` scripts, with their flags and their output.
 //! They speak only Kafka's protocol. `docs/commands.md` is their manual.
 
+mod acls;
 mod cluster;
 mod configs;
 mod console_consumer;
@@ -23,6 +24,7 @@ mod transactions;
 use std::process::ExitCode;
 
 use output::in_javas_words;
+pub use properties::client_settings;
 use tracing::Level;
 
 #[derive(clap::Subcommand)]
@@ -39,9 +41,12 @@ pub enum Script {
     /// Create, list, describe, grow and delete topics
     #[command(version, infer_long_args = true)]
     Topics(Box<topics::Args>),
-    /// Show and change the settings of topics and brokers, and log levels
+    /// Show and change the settings of topics and brokers, log levels, users and quotas
     #[command(version, infer_long_args = true)]
     Configs(Box<configs::Args>),
+    /// List, add and remove access rules
+    #[command(version, infer_long_args = true)]
+    Acls(Box<acls::Args>),
     /// Plan, start, follow and cancel moves of replicas
     #[command(version, infer_long_args = true)]
     ReassignPartitions(Box<reassign_partitions::Args>),
@@ -79,6 +84,7 @@ pub fn run(script: Script) -> anyhow::Result<ExitCode> {
             Script::ConsumerGroups(args) => consumer_groups::run(&args).await,
             Script::Topics(args) => topics::run(&args).await.map_err(in_javas_words),
             Script::Configs(args) => configs::run(&args).await.map_err(in_javas_words),
+            Script::Acls(args) => acls::run(&args).await.map_err(in_javas_words),
             Script::ReassignPartitions(args) => reassign_partitions::run(&args).await,
             Script::LeaderElection(args) => {
                 leader_election::run(&args).await.map_err(in_javas_words)

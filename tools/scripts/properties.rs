@@ -5,14 +5,20 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use ringroad::client::{Address, Cluster, Settings};
-use ringroad::config::{ClientSecurity, read_properties};
+use ringroad::config::{ClientSecurity, Protocol, read_properties};
+use ringroad::sasl::{Login, Mechanism};
+use ringroad::tls::{self, ClientContext};
+use ringroad::types::Secret;
 
 pub const INT_MAX: u64 = i32::MAX as u64;
 const REQUEST_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
+const MECHANISM: &str = "sasl.mechanism";
+const JAAS: &str = "sasl.jaas.config";
 /// The protocol's limit on a string.
 const NAME_BYTES_MAX: usize = i16::MAX as usize;
 
@@ -139,8 +145,34 @@ impl Properties {
 
     /// Takes the settings for TLS and SASL.
     pub fn security(&mut self) -> anyhow::Result<&'static ClientSecurity> {
-        self.choice("security.protocol", &[("PLAINTEXT", ())])?;
-        Ok(ClientSecurity::PLAINTEXT)
+        let protocol = self.parse("security.protocol", str::parse)?.unwrap_or(Protocol::Plaintext);
+        let tls = protocol.has_tls().then(|| self.tls()).transpose()?;
+        let login = protocol.has_sasl().then(|| self.login()).transpose()?;
+        for unused in
+            tls::KEYS.into_iter().chain([MECHANISM, JAAS]).filter_map(|key| self.take(key))
+        {
+            tracing::warn!("{}", unused.invalid(format_args!("has no effect with {protocol}")));
+        }
+        Ok(ClientSecurity { tls, login }.leak())
+    }
+
+    fn tls(&mut self) -> anyhow::Result<Arc<ClientContext>> {
+        let given: BTreeMap<_, _> =
+            tls::KEYS.into_iter().filter_map(|key| self.take(key).map(|it| (key, it))).collect();
+        let settings =
+            tls::Settings::read(|key| given.get(key).map(|it| Secret::new(it.value.trim())));
+        ClientContext::new(settings).map(Arc::new).map_err(|error| match given.get(error.key) {
+            Some(property) => property.invalid(error.problem),
+            None => error.into(),
+        })
+    }
+
+    fn login(&mut self) -> anyhow::Result<Login> {
+        let mechanism: Option<Mechanism> = self.parse(MECHANISM, str::parse)?;
+        let mechanism = mechanism
+            .context("SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")?;
+        let jaas = self.take(JAAS).context("SASL needs sasl.jaas.config")?;
+        Login::from_jaas(mechanism, &Secret::new(&jaas.value)).map_err(|why| jaas.invalid(why))
     }
 
     /// As `finish`, but only warns of another command's settings, to which Kafka's script gives no
@@ -159,6 +191,24 @@ impl Properties {
             None => Ok(()),
         }
     }
+}
+
+/// For a command whose other settings are flags.
+pub fn client_settings(
+    file: Option<&Path>,
+    client_id: &str,
+    timeout: Duration,
+) -> anyhow::Result<Settings> {
+    let mut properties = Properties::load(file, "", &[])?;
+    for unused in ["request.timeout.ms", "default.api.timeout.ms"]
+        .map(|key| properties.take(key))
+        .iter()
+        .flatten()
+    {
+        tracing::warn!("{}", unused.invalid("has no effect on this command"));
+    }
+    let settings = properties.cluster(&[], client_id)?.settings;
+    properties.finish_client().map(|()| Settings { timeout, ..settings })
 }
 
 pub fn choose<T: Clone>(text: &str, known: &[(&str, T)]) -> Result<T, String> {

@@ -6,12 +6,16 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
+use kafka_protocol::messages::describe_user_scram_credentials_response::DescribeUserScramCredentialsResult;
+use kafka_protocol::messages::list_partition_reassignments_response::{
+    OngoingPartitionReassignment, OngoingTopicReassignment,
+};
 use kafka_protocol::messages::*;
 
 use super::{Access, Verdict};
-use crate::api::{acls, elect_leaders};
+use crate::api::{acls, elect_leaders, quotas, scram};
 use crate::controller::Refusal;
-use crate::metadata::Operation::{self, Alter, Describe};
+use crate::metadata::Operation::{self, Alter, AlterConfigs, Describe, DescribeConfigs};
 use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 /// `refuse` makes the whole reply for a caller who lacks `operation` on the cluster.
@@ -44,11 +48,43 @@ plain!(describe_quorum, Describe, DescribeQuorumRequest => DescribeQuorumRespons
 plain!(add_voter, Alter, AddRaftVoterRequest => AddRaftVoterResponse);
 plain!(remove_voter, Alter, RemoveRaftVoterRequest => RemoveRaftVoterResponse);
 plain!(unregister_broker, Alter, UnregisterBrokerRequest => UnregisterBrokerResponse);
-plain!(
-    list_reassignments,
-    Describe,
-    ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse
-);
+
+pub fn describe_users(
+    access: &Access,
+    request: &mut DescribeUserScramCredentialsRequest,
+    _: i16,
+) -> Verdict<DescribeUserScramCredentialsResponse> {
+    needs(access, Describe, |Refusal { error, message }| {
+        // Kafka gives one for each user, without the name.
+        let result = DescribeUserScramCredentialsResult::default()
+            .with_error_code(error.code())
+            .with_error_message(Some(message.clone()));
+        DescribeUserScramCredentialsResponse::default()
+            .with_error_code(error.code())
+            .with_error_message(Some(message))
+            .with_results(vec![result; request.users.iter().flatten().count()])
+    })
+}
+
+pub fn list_reassignments(
+    access: &Access,
+    request: &mut ListPartitionReassignmentsRequest,
+    _: i16,
+) -> Verdict<ListPartitionReassignmentsResponse> {
+    needs(access, Describe, |Refusal { error, message }| {
+        let echo =
+            |index: &i32| OngoingPartitionReassignment::default().with_partition_index(*index);
+        let topics = request.topics.iter().flatten().map(|topic| {
+            OngoingTopicReassignment::default()
+                .with_name(topic.name.clone())
+                .with_partitions(topic.partition_indexes.iter().map(echo).collect())
+        });
+        ListPartitionReassignmentsResponse::default()
+            .with_error_code(error.code())
+            .with_error_message(Some(message))
+            .with_topics(topics.collect())
+    })
+}
 
 /// Anybody learns the brokers.
 pub fn describe(
@@ -78,6 +114,30 @@ pub fn delete_acls(
     _: i16,
 ) -> Verdict<DeleteAclsResponse> {
     needs(access, Alter, |refusal| acls::refuse_delete(request, refusal))
+}
+
+pub fn alter_users(
+    access: &Access,
+    request: &mut AlterUserScramCredentialsRequest,
+    _: i16,
+) -> Verdict<AlterUserScramCredentialsResponse> {
+    needs(access, Alter, |refusal| scram::refuse(request, refusal))
+}
+
+pub fn describe_quotas(
+    access: &Access,
+    _: &mut DescribeClientQuotasRequest,
+    _: i16,
+) -> Verdict<DescribeClientQuotasResponse> {
+    needs(access, DescribeConfigs, quotas::refuse_describe)
+}
+
+pub fn alter_quotas(
+    access: &Access,
+    request: &mut AlterClientQuotasRequest,
+    _: i16,
+) -> Verdict<AlterClientQuotasResponse> {
+    needs(access, AlterConfigs, |refusal| quotas::refuse_alter(request, refusal))
 }
 
 pub fn elect(

@@ -1,4 +1,4 @@
-//! The controller listener. It greets anybody, serves only members of this cluster, and answers a
+//! The controller listener. It greets whoever is let in, serves only members of this cluster, and answers a
 //! fault by closing that one connection.
 
 use std::collections::BTreeSet;
@@ -13,8 +13,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Controller;
+use super::doorkeeper::{Doorkeeper, Visitor};
 use super::sessions::Process;
 use crate::cluster::protocol::{Pulse, Request, Status};
+use crate::config::NodeConfig;
 use crate::peer::{Connection, Hello, PeerError, Purpose, Welcome};
 use crate::quorum::Leader;
 use crate::types::{ClusterId, NodeId, VoterId};
@@ -29,15 +31,21 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(in crate::cluster) struct Door {
+    keeper: Doorkeeper,
     welcome: watch::Sender<Welcome>,
     controller: watch::Sender<Option<Arc<Controller>>>,
     last_member_call: watch::Sender<Option<(Instant, NodeId, ClusterId)>>,
 }
 
 impl Door {
-    pub fn new(voter: VoterId, cluster: Option<ClusterId>) -> Self {
+    pub fn new(config: &Arc<NodeConfig>, voter: VoterId, cluster: Option<ClusterId>) -> Self {
         let welcome = watch::Sender::new(Welcome { cluster, voter, founders: BTreeSet::new() });
-        Self { welcome, controller: Default::default(), last_member_call: Default::default() }
+        Self {
+            keeper: Doorkeeper::new(config),
+            welcome,
+            controller: Default::default(),
+            last_member_call: Default::default(),
+        }
     }
 
     /// Returns this node's own id.
@@ -63,7 +71,7 @@ impl Door {
                 accepted = listener.accept() => match accepted {
                     Ok((stream, from)) if connections.len() < CONNECTIONS_MAX => {
                         let door = Arc::clone(&self);
-                        connections.spawn(async move { (from, door.serve(stream).await) });
+                        connections.spawn(async move { (from, door.serve(stream, from).await) });
                     }
                     Ok(_) => {}
                     Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
@@ -75,10 +83,15 @@ impl Door {
         }
     }
 
-    async fn serve(&self, stream: TcpStream) -> Result<(), PeerError> {
+    async fn serve(&self, stream: TcpStream, from: SocketAddr) -> Result<(), PeerError> {
         let welcome = self.welcome.borrow().clone();
-        let (mut connection, hello): (_, Hello) =
-            timeout(GREETING_TIMEOUT, Connection::open(stream, &welcome)).await??;
+        let image = self.controller.borrow().as_ref().map(|it| it.image()).unwrap_or_default();
+        let greeting = async {
+            let (mut connection, visitor) = self.keeper.admit(stream, from.ip(), &image).await?;
+            connection.greet::<Hello>(&welcome).await.map(|hello| (connection, visitor, hello))
+        };
+        let (mut connection, visitor, hello) = timeout(GREETING_TIMEOUT, greeting).await??;
+        drop(image);
         if let Some(cluster) = hello.cluster {
             self.last_member_call.send_replace(Some((Instant::now(), hello.node, cluster)));
         }
@@ -90,25 +103,32 @@ impl Door {
         let started = async { started.wait_for(Option::is_some).await.ok()?.clone() };
         let controller = timeout(IDLE_TIMEOUT, started).await?.ok_or(PeerError::Closed)?;
         match hello.purpose {
-            Purpose::Raft(_) => serve_raft(&controller, &mut connection).await,
-            Purpose::Control => serve_control(&controller, &mut connection, &hello).await,
+            Purpose::Raft(_) => serve_raft(&controller, &mut connection, &visitor).await,
+            Purpose::Control => serve_control(&controller, &mut connection, &visitor, &hello).await,
         }
     }
 }
 
 fn warn(from: SocketAddr, error: &PeerError, warned: &mut Option<Instant>) {
-    use PeerError::{Malformed, OtherCluster, Stranger, TooLong, Version};
-    if matches!(error, Stranger | Version(_) | TooLong(_) | Malformed(_) | OtherCluster(_))
-        && warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
-    {
+    use PeerError::{Closed, Io, NoCluster, OtherVoter, TimedOut};
+    let is_routine = match error {
+        Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+        other => matches!(other, Closed | TimedOut | NoCluster | OtherVoter),
+    };
+    if !is_routine && warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
         tracing::warn!("the controller listener refused {from}: {error}");
         *warned = Some(Instant::now());
     }
 }
 
-async fn serve_raft(controller: &Controller, connection: &mut Connection) -> Result<(), PeerError> {
+async fn serve_raft(
+    controller: &Controller,
+    connection: &mut Connection,
+    visitor: &Visitor,
+) -> Result<(), PeerError> {
     loop {
         let message = timeout(IDLE_TIMEOUT, connection.receive()).await??;
+        visitor.check(&controller.image())?;
         let is_led = controller.links.as_ref().is_some_and(|it| it.active().borrow().is_some());
         let leader = if is_led { Leader::Heard } else { Leader::Lost };
         reply(connection, controller.quorum.answer(message, leader)).await?;
@@ -118,11 +138,14 @@ async fn serve_raft(controller: &Controller, connection: &mut Connection) -> Res
 async fn serve_control(
     controller: &Controller,
     connection: &mut Connection,
+    visitor: &Visitor,
     hello: &Hello,
 ) -> Result<(), PeerError> {
     let mut attendance = None;
     loop {
-        match timeout(IDLE_TIMEOUT, connection.receive()).await?? {
+        let request = timeout(IDLE_TIMEOUT, connection.receive()).await??;
+        visitor.check(&controller.image())?;
+        match request {
             Request::Heartbeat { pulse, known, hold } => {
                 let attendance =
                     attendance.get_or_insert_with(|| Attendance::new(controller, hello));

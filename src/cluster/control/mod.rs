@@ -2,6 +2,7 @@
 
 mod decider;
 mod door;
+mod doorkeeper;
 mod duties;
 mod elections;
 mod sessions;

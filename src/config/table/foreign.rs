@@ -1,8 +1,6 @@
 //! Kafka's broker keys that ringroad does not honour: those that it ignores with a warning, and
 //! those that it cannot ignore without leaving the node more open than its owner believes.
 
-use crate::config::kind::items;
-
 pub(super) const NO_GROUPS: &str = "ringroad has no share or streams groups";
 pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
 
@@ -11,7 +9,7 @@ pub(super) const NO_TIERS: &str = "ringroad has no tiered storage";
 pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
     ("ringroad runs one thread on each core (see ringroad.cores)", &[
         "background.threads", "num.io.threads", "num.network.threads",
-        "num.recovery.threads.per.data.dir", "queued.max.request.bytes", "queued.max.requests",
+        "num.recovery.threads.per.data.dir", "queued.max.requests",
     ]),
     (NO_GROUPS, &["errors.deadletterqueue.*", "group.share.*", "group.streams.*", "share.*"]),
     ("it bounds the settings of single groups, which ringroad does not have", &[
@@ -45,19 +43,22 @@ pub(in crate::config) const IGNORED: &[(&str, &[&str])] = &[
         "early.start.listeners", "follower.fetch.*", "initial.broker.registration.timeout.ms",
         "leader.imbalance.per.broker.percentage", "num.replica.*",
         "replica.fetch.min.bytes", "replica.high.watermark.checkpoint.interval.ms",
-        "request.timeout.ms", "security.inter.broker.protocol", "socket.connection.setup.*",
+        "request.timeout.ms", "socket.connection.setup.*",
         "unclean.leader.election.interval.ms",
     ]),
     (NO_TIERS, &["remote.*", "rlmm.config.*", "rsm.config.*"]),
-    ("every listener is plaintext, with no login", &[
-        "connection.failed.authentication.delay.ms", "connections.max.reauth.ms",
-        "delegation.token.*", "principal.builder.class", "sasl.*", "security.providers", "ssl.*",
+    ("ringroad logs in only by PLAIN and SCRAM", &[
+        "delegation.token.*", "sasl.kerberos.*", "sasl.login.*", "sasl.oauthbearer.*",
     ]),
-    ("all listeners share the node's settings", &["listener.name.*"]),
-    ("ringroad has no quotas", &[
-        "client.quota.callback.class", "controller.quota.*",
-        "max.connection.creation.rate", "max.connections.per.ip",
-        "max.connections.per.ip.overrides", "quota.*",
+    ("it chooses a part of Java's security, and ringroad has its own", &[
+        "principal.builder.class", "sasl.client.callback.handler.class",
+        "sasl.server.callback.handler.class", "security.providers", "ssl.allow.*",
+        "ssl.engine.factory.class", "ssl.keymanager.algorithm", "ssl.provider",
+        "ssl.secure.random.implementation", "ssl.trustmanager.algorithm",
+    ]),
+    ("all listeners share the node's value of that setting", &["listener.name.*"]),
+    ("ringroad's quotas are only for bytes", &[
+        "client.quota.callback.class", "controller.quota.*", "max.connection.creation.rate",
     ]),
     ("ringroad loads no Java plug-ins and has no JMX", &[
         "alter.config.policy.class.name", "config.providers", "config.providers.*",
@@ -101,26 +102,11 @@ pub(in crate::config) const PROTECTIONS: &[Protection] = &[
         is_asked_by: |class| !class.is_empty(),
         exposure: "ringroad cannot run a Java policy, so any setting could be changed",
     },
-    Protection {
-        name: "security.inter.broker.protocol",
-        is_asked_by: |protocol| !protocol.eq_ignore_ascii_case("PLAINTEXT"),
-        exposure: "ringroad speaks only PLAINTEXT, so nothing would be encrypted or authenticated",
-    },
-    Protection {
-        name: "max.connections.per.ip",
-        is_asked_by: is_zero,
-        exposure: "ringroad cannot shut addresses out with a limit of 0, so all could connect",
-    },
-    Protection {
-        name: "max.connections.per.ip.overrides",
-        is_asked_by: |limits| items(limits).filter_map(|l| l.rsplit(':').next()).any(is_zero),
-        exposure: "ringroad cannot shut addresses out with a limit of 0, so all could connect",
-    },
 ];
 
-fn is_zero(text: &str) -> bool {
-    text.trim().parse() == Ok(0)
-}
+/// Classes that would decide who a client is. They stop the start if a secured listener has one.
+pub(in crate::config) const IDENTITY_CLASSES: [&str; 3] =
+    ["principal.builder.class", "sasl.server.callback.handler.class", "ssl.engine.factory.class"];
 
 pub(in crate::config) fn why_ignored(name: &str) -> Option<&'static str> {
     let matches = |pattern: &&str| match pattern.strip_suffix('*') {

@@ -2,6 +2,7 @@
 
 pub(super) mod foreign;
 pub(super) mod node;
+pub(super) mod security;
 pub(super) mod topic;
 
 use std::sync::LazyLock;
@@ -26,6 +27,8 @@ pub(super) struct Setting {
     is_dynamic: bool,
     /// Whether `listener.name.<name>.` may stand before it. `ListenerSettings` reads those.
     pub is_per_listener: bool,
+    /// Whether one broker may change it for one listener while it runs.
+    pub is_reloadable: bool,
 }
 
 #[derive(Debug)]
@@ -48,7 +51,7 @@ pub(super) struct BrokerKey {
 
 /// Sorted by name.
 pub(super) static BROKER_KEYS: LazyLock<Vec<BrokerKey>> = LazyLock::new(|| {
-    let own = node::ALL.iter().map(|&setting| BrokerKey {
+    let own = node::ALL.iter().chain(security::ALL).map(|&setting| BrokerKey {
         name: setting.name,
         kind: setting.kind,
         default: setting.default.map(str::to_owned),
@@ -114,7 +117,9 @@ impl Setting {
         if self.is_dynamic {
             doc += " It can change while the node runs.";
         }
-        if self.is_per_listener {
+        if self.is_reloadable {
+            doc += " A listener may have its own, which can change while the node runs.";
+        } else if self.is_per_listener {
             doc += " A listener may have its own.";
         }
         if let Some(default) = self.kafka_default {
@@ -143,7 +148,10 @@ impl Setting {
         Self { is_dynamic: true, ..self }
     }
 
-    #[allow(dead_code)]
+    const fn reloadable(self) -> Self {
+        Self { is_reloadable: true, ..self.per_listener() }
+    }
+
     const fn per_listener(self) -> Self {
         Self { is_per_listener: true, ..self }
     }
@@ -164,6 +172,7 @@ const fn setting(name: &'static str, kind: Kind) -> Setting {
         inert: None,
         is_dynamic: false,
         is_per_listener: false,
+        is_reloadable: false,
     }
 }
 

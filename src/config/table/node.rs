@@ -95,13 +95,15 @@ settings! {
             that is left out gives its own, with the machine's host name for every interface.");
     PROTOCOL_MAP = setting("listener.security.protocol.map", Kind::Text)
         .default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
-        .means("Each listener's protocol, as NAME:PROTOCOL. Those in use must be PLAINTEXT.");
+        .means("Each listener's protocol, as NAME:PROTOCOL.");
     CONTROLLER_LISTENERS = setting("controller.listener.names", Kind::List)
         .default("CONTROLLER").in_kafka("required")
         .means("The listeners that are not for clients. A controller in a cluster opens the first.");
     INTER_BROKER = setting("inter.broker.listener.name", Kind::Text)
-        .means("The listener through which followers fetch. Without it PLAINTEXT, or else the \
-            first one for clients.");
+        .means("The listener through which followers fetch. Without it the one that the next \
+            setting names, or PLAINTEXT, or else the first one for clients.");
+    INTER_BROKER_PROTOCOL = setting("security.inter.broker.protocol", Kind::Text)
+        .means("Another way to name that listener, if it is called after its protocol.");
     SEND_BUFFER_BYTES = setting("socket.send.buffer.bytes", POSITIVE_INT_OR_NONE)
         .default("102400")
         .means("Each connection's SO_SNDBUF. With -1 the kernel sizes it to the traffic.");
@@ -115,8 +117,28 @@ settings! {
         .default("50")
         .means("The connections that may wait to be accepted. net.core.somaxconn caps it.");
     CONNECTIONS_MAX = setting("max.connections", int(0))
+        .default("2147483647").dynamic().per_listener()
+        .means("The connections that may be open at once. Where there are several listeners, that \
+            for brokers is bound only by its own.");
+    ADDRESS_CONNECTIONS_MAX = setting("max.connections.per.ip", int(0))
         .default("2147483647").dynamic()
-        .means("The connections that may be open at once.");
+        .means("The connections that may be open from one address.");
+    ADDRESS_OVERRIDES = setting("max.connections.per.ip.overrides", Kind::Counts)
+        .default("").dynamic()
+        .means("Other limits for some addresses or host names.");
+    HANDSHAKE_MS = setting("ringroad.handshake.timeout.ms", int(1))
+        .default("30000")
+        .means("A connection that has not finished TLS and its login by then is closed.");
+    MEMORY_BYTES = setting("queued.max.request.bytes", long(-1))
+        .default("-1")
+        .means("The memory for all connections' requests and replies, shared evenly by the cores. \
+            With -1 or 0, each core has 256 MiB.");
+    QUOTA_WINDOWS = setting("quota.window.num", int(1))
+        .default("11")
+        .means("A client may save up its quota for this many windows, less one.");
+    QUOTA_WINDOW_SECONDS = setting("quota.window.size.seconds", int(1))
+        .default("1")
+        .means("The length of such a window.");
     IDLE_MAX_MS = setting("connections.max.idle.ms",
             Kind::Long(Range { min: 1, max: i64::MAX, special: Some(-1) }))
         .default("600000")

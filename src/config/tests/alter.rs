@@ -112,7 +112,7 @@ fn every_dynamic_node_setting_changes_what_the_node_goes_by() {
         if key.name == crate::config::CORDON_SETTING {
             continue;
         }
-        let values = ["7", "700", "true", "false", "*", "all"];
+        let values = ["7", "700", "true", "false", "*", "all", "a:1"];
         let mut values = values.iter().map(|it| format!("{}={it}", key.name));
         let has_effect = |setting: String| {
             let live = config.live(Layers { cluster: &overrides(&[&setting]), ..Layers::EMPTY });
@@ -127,7 +127,7 @@ fn a_node_setting_comes_from_the_strongest_layer_that_is_valid() {
     let config = start(&["max.connections=3"]);
     let limit = |cluster: &[&str], broker: &[&str]| {
         let (cluster, broker) = (&overrides(cluster), &overrides(broker));
-        config.live(Layers { cluster, broker, ..Layers::EMPTY }).connections_max
+        config.live(Layers { cluster, broker, ..Layers::EMPTY }).connections.total
     };
     assert_eq!(limit(&[], &[]), 3);
     assert_eq!(limit(&["max.connections=4"], &["max.connections=many"]), 4);

@@ -1,6 +1,6 @@
 //! Writes the reference part of `docs/configuration.md` from the table.
 
-use crate::config::table::{Setting, foreign, node, topic};
+use crate::config::table::{Setting, foreign, node, security, topic};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
 const MARKER: &str = "<!-- The rest is generated from src/config/table: \
@@ -19,12 +19,13 @@ fn the_page_matches_the_table() {
 }
 
 fn reference() -> String {
-    let differing = node::ALL.iter().chain(topic::ALL).filter_map(|setting| {
+    let differing = node::ALL.iter().chain(security::ALL).chain(topic::ALL).filter_map(|setting| {
         Some([code([setting.name]), default(setting), setting.kafka_default?.to_owned()])
     });
-    let nodes = node::ALL
-        .iter()
-        .map(|row| [code([row.name]), default(row), row.kind.to_string(), row.doc()]);
+    let nodes = |rows: &'static [&Setting]| {
+        rows.iter().map(|row| [code([row.name]), default(row), row.kind.to_string(), row.doc()])
+    };
+    let node_columns = ["Key", "Default", "Values", "Meaning"];
     let topics = |rows: Vec<&'static Setting>| {
         rows.into_iter().map(|row| {
             let keys = code(row.fallbacks.iter().map(|fallback| fallback.name));
@@ -38,7 +39,8 @@ fn reference() -> String {
         foreign::IGNORED.iter().map(|(why, keys)| [code(keys.iter().copied()), why.to_string()]);
     [
         section("Defaults that differ from Kafka's", ["Key", "ringroad", "Kafka 4.4"], differing),
-        section("Node settings", ["Key", "Default", "Values", "Meaning"], nodes),
+        section("Node settings", node_columns, nodes(node::ALL)),
+        section("TLS and SASL", node_columns, nodes(security::ALL)),
         section("Topic settings", topic_columns, topics(honoured)),
         section("Topic settings that are only stored", topic_columns, topics(stored)),
         section("Kafka settings that can stop the start", ["Key", "Why"], refused),

@@ -81,7 +81,7 @@ fn a_file_means_the_same_however_it_was_saved() {
 fn errors_name_the_file_the_line_and_the_key() {
     let refusal = |content: &[u8]| load_file(content, &[]).unwrap_err();
     assert_says(refusal(b"#\r\na=\\\nb\nnode.id=x"), "server.properties:4: node.id: expected");
-    assert_says(refusal(b"\nlisteners=SSL://:1"), "server.properties:2: listeners: listener SSL");
+    assert_says(refusal(b"\nlisteners=PLAINTEXT://:x"), "server.properties:2: listeners: ");
     assert_says(refusal(b"log.dirs=/caf\xe9"), ":1: log.dirs: the value is not valid UTF-8");
     assert_says(refusal(b"\nlog.dirs=C:\\users"), r"server.properties:2: \u must be followed");
     assert_says(refusal(&vec![b'#'; (1 << 20) + 1]), "1 MiB at most");

@@ -7,7 +7,7 @@ use super::*;
 use crate::config::kind::Kind;
 use crate::config::table::{self, BROKER_KEYS, foreign};
 use crate::config::{Assignor, BalanceConfig, Balancing, GroupConfig, HttpListener, Migration};
-use crate::config::{ClientSecurity, Protocol};
+use crate::config::{ClientSecurity, ConnectionLimits, Protocol};
 use crate::types::{Address, NodeId};
 
 #[track_caller]
@@ -25,6 +25,7 @@ fn check_warns(settings: &[&str], expected: &str) {
 fn listener(name: &str, bound: (&str, u16), advertised: (&str, u16)) -> Listener {
     Listener {
         protocol: Protocol::Plaintext,
+        protection: Default::default(),
         name: name.into(),
         host: bound.0.into(),
         port: bound.1,
@@ -101,7 +102,12 @@ fn each_setting_reaches_its_own_field() {
         "ringroad.rebuild.after.ms=139",
     ]);
     let live = LiveConfig {
-        connections_max: 10,
+        connections: ConnectionLimits {
+            total: 10,
+            by_listener: Default::default(),
+            per_address: i32::MAX as usize,
+            by_host: Vec::new(),
+        },
         cleaner: CleanerConfig {
             threads: 34,
             backoff: Duration::from_millis(31),
@@ -145,6 +151,10 @@ fn each_setting_reaches_its_own_field() {
         socket_request_bytes_max: 8,
         socket_listen_backlog: 9,
         connection_idle_max: None,
+        first_users: Vec::new(),
+        handshake_timeout: Duration::from_secs(30),
+        connection_memory_bytes: None,
+        quota_burst: Duration::from_secs(10),
         fetch_bytes_max: 1111,
         fetch_sessions_max: 12,
         retention_check_interval: Duration::from_millis(13),
@@ -220,17 +230,14 @@ fn listeners_that_cannot_work_are_refused() {
 
 #[test]
 fn protection_that_cannot_be_given_stops_the_start() {
-    check_refused(&["listeners=PLAINTEXT://:1,SSL://:2"], "listener SSL uses SSL");
-    check_refused(&["listener.security.protocol.map=PLAINTEXT:SASL_SSL"], "uses SASL_SSL");
+    check_refused(&["listeners=PLAINTEXT://:1,SSL://:2"], "ssl.keystore");
+    check_refused(&["listener.security.protocol.map=PLAINTEXT:SASL_SSL"], "ssl.keystore");
     check_refused(&["listener.security.protocol.map=PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT"], "twice");
     check_refused(&["listener.security.protocol.map=PLAINTEXT:TLS"], "found \"PLAINTEXT:TLS\"");
     check_refused(&["Authorizer.Class.Name=a.B"], "authorizer.class.name: ringroad cannot run");
     check_refused(&["create.topic.policy.class.name=a.B"], "any topic could be created");
     check_refused(&["alter.config.policy.class.name=a.B"], "any setting could be changed");
-    check_refused(&["security.inter.broker.protocol=SSL"], "only PLAINTEXT");
-    check_refused(&["max.connections.per.ip=0"], "all could connect");
-    check_refused(&["max.connections.per.ip.overrides=a:5,b:0"], "all could connect");
-    check_warns(&["max.connections.per.ip=100"], "has no effect");
+    check_refused(&["security.inter.broker.protocol=SSL"], "security.inter.broker.protocol");
     check_warns(&["super.users=User:a"], "has no effect without authorizer.class.name");
 }
 
@@ -268,7 +275,7 @@ fn cluster_settings_that_cannot_work_are_refused() {
     check("process.roles=controller", "PLAINTEXT is for clients");
     check("listeners=PLAINTEXT://:1", "add one such as CONTROLLER://");
     check("listeners=PLAINTEXT://:1,CONTROLLER://:1", "both use port 1");
-    check("listener.security.protocol.map=CONTROLLER:SSL", "CONTROLLER uses SSL");
+    check("listener.security.protocol.map=CONTROLLER:SSL", "ssl.keystore");
     check("inter.broker.listener.name=controller", "not among the listeners for clients");
     check("broker.heartbeat.interval.ms=3000", "below broker.session.timeout.ms");
     check("replica.lag.time.max.ms=499", "not be above replica.lag.time.max.ms");

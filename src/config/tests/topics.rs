@@ -12,7 +12,7 @@ fn find<'a>(described: &'a [Described], name: &str) -> &'a Described {
 }
 
 fn synonyms(entry: &Described) -> Vec<(&str, &str, Source)> {
-    entry.synonyms.iter().map(|one| (one.name, one.value.as_str(), one.source)).collect()
+    entry.synonyms.iter().map(|one| (&*one.name, one.value.as_str(), one.source)).collect()
 }
 
 #[test]

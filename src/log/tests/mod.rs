@@ -37,6 +37,11 @@ impl Derived for Seen {
     }
 }
 
+fn tail(log: &Log) -> (Arc<fs::File>, Position) {
+    log.plan_opening()(Access::Blocking).unwrap();
+    log.tail()
+}
+
 struct Rig {
     folder: TempDir,
     log: Log,
@@ -82,7 +87,7 @@ impl Rig {
         if self.log.room_for([&batch.header].into_iter(), &self.limits, NOW) == 0 {
             self.roll();
         }
-        let (file, position) = self.log.tail();
+        let (file, position) = tail(&self.log);
         file.write_all_at(&batch.to_bytes(), position.0).unwrap();
         self.log.observe(&batch.header, self.index_interval_bytes, NOW);
         self.seen.observe(&batch.header, NOW);

@@ -73,7 +73,7 @@ impl Rig {
                     self.model.last().map_or(Offset(0), |(batch, _)| batch.header.next_offset());
                 assert_eq!(truncate(self.folder.path(), end).unwrap(), end);
                 self.reopen_with_start(self.log.start().min(end));
-                assert_eq!(self.log.tail().1, Position(0), "a cut file must not be written again");
+                assert_eq!(tail(&self.log).1, Position(0), "a cut file must not be written again");
                 self.checkpoint();
             }
             Step::Kill => self.reopen_with_start(self.log.start()),
@@ -91,7 +91,7 @@ impl Rig {
         self.log.finish_rewind(rewound);
         self.seen = seen;
         self.keep_in_model(end);
-        assert_eq!(self.log.tail().1, Position(0), "a cut file must not be written again");
+        assert_eq!(tail(&self.log).1, Position(0), "a cut file must not be written again");
         true
     }
 
@@ -161,7 +161,7 @@ proptest! {
             cuts += u64::from(matches!(step, Step::Truncate(_) | Step::Rewind(_) | Step::PowerLoss(_)));
             if *dice == 0 {
                 // The pass meets a write that is then taken back.
-                let (file, position) = rig.log.tail();
+                let (file, position) = tail(&rig.log);
                 file.write_all_at(&[9; 30], position.0).unwrap();
                 future.catch_up(reach, &mut |_, _| Ok(())).unwrap();
                 file.set_len(position.0).unwrap();

@@ -81,7 +81,7 @@ impl Ledger {
             self.roll();
         }
         self.log.save_point(200, || self.producers.snapshot());
-        let (file, position) = self.log.tail();
+        let (file, position) = tail(&self.log);
         file.write_all_at(&batch.to_bytes(), position.0).unwrap();
         self.log.observe(header, INTERVAL, self.now);
         let aborted =

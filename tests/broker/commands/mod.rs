@@ -122,17 +122,17 @@ fn what_cannot_be_honoured_is_refused_before_anything_is_done() {
     let node = Node::stopped(&[]);
     let address = node.address.replace(":0", ":1");
     let file = node.scratch().join("client.properties");
-    fs::write(&file, "\u{feff}# ours\r\nclient.id=x\r\nsasl.jaas.config=secret\r\n").unwrap();
+    fs::write(&file, "\u{feff}# ours\r\nclient.id=x\r\nsasl.login.class=secret\r\n").unwrap();
     let (write, read) = ("console-producer --topic t", "console-consumer --topic t");
     for (command, flags, complaint) in [
         (write, "--command-property transactional.id=x", "transactional.id: not supported"),
-        (write, "--producer-property security.protocol=SSL", "use PLAINTEXT"),
+        (write, "--producer-property security.protocol=SASL_PLAINTEXT", "needs sasl.mechanism"),
         (write, "--property parse.keys=true", "parse.keys: not supported"),
         (write, "--line-reader my.Reader", "my.Reader"),
         (write, "--request-required-acks 1 --command-property enable.idempotence=true", "acks=all"),
         (write, "--partitioner key-prefix", "parse.key=true"),
         (write, "--key-prefix-length 2", "--partitioner key-prefix"),
-        (write, &format!("--command-config {}", file.display()), ":3: sasl.jaas.config: not"),
+        (write, &format!("--command-config {}", file.display()), ":3: sasl.login.class: not"),
         (read, "--command-property group.protocol=consumer", "use classic"),
         (read, "--formatter my.Formatter", "my.Formatter"),
         (read, "--value-deserializer my.Avro", "not supported"),

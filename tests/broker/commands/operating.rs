@@ -44,7 +44,7 @@ fn a_flag_that_the_action_has_no_use_for_is_refused() {
         ("topics --alter --topic t --config a=b", "ringroad configs"),
         ("topics --alter --topic t --replication-factor 2", "reassign-partitions"),
         ("topics --create --topic t --partitions 1 --replica-assignment 1", "either"),
-        ("configs --describe --entity-type users", "possible values: topics"),
+        ("configs --describe --entity-type ips", "possible values: topics"),
         ("configs --describe --topic t --add-config a=b", "need --alter"),
         ("configs --alter --entity-type brokers --add-config a=b", "--entity-default"),
         ("reassign-partitions --verify --reassignment-json-file f --throttle 9", "need --execute"),

@@ -168,6 +168,13 @@ impl Node {
         Path::new("/proc").join(self.pid().as_raw_nonzero().to_string()).join(name)
     }
 
+    /// A field of `/proc/<pid>/status`.
+    pub fn kibibytes(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(self.proc("status")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
     pub fn client(&self) -> Client {
         Client::connect(&self.address)
     }

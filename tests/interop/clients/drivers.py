@@ -10,8 +10,11 @@ are programs with this command line:
 
 A record is a line of fields with one space between them: key, value, then each header's name and
 value. All but the names are in base64, or "-" for null.
+
+To produce and consume, each takes TLS and SASL from the variables of `secured.Way.environment`.
 """
 
+import os
 import subprocess
 import sys
 from base64 import b64decode, b64encode
@@ -86,6 +89,39 @@ def _parse(line: bytes) -> Record:
     return Record(key, value, tuple((n.decode(), b64decode(v, validate=True)) for n, v in headers))
 
 
+def _from_environment(names: dict[str, str]) -> dict[str, str]:
+    values = {key: os.environ.get(f"CLIENT_{name}") for key, name in names.items()}
+    return {key: value for key, value in values.items() if value}
+
+
+def librdkafka_security() -> dict[str, str]:
+    return _from_environment(
+        {
+            "security.protocol": "PROTOCOL",
+            "ssl.ca.location": "CA",
+            "ssl.certificate.location": "PEM",
+            "ssl.key.location": "PEM",
+            "sasl.mechanism": "MECHANISM",
+            "sasl.username": "USER",
+            "sasl.password": "PASSWORD",
+        }
+    )
+
+
+def _kafka_python_security() -> dict[str, str]:
+    return _from_environment(
+        {
+            "security_protocol": "PROTOCOL",
+            "ssl_cafile": "CA",
+            "ssl_certfile": "PEM",
+            "ssl_keyfile": "PEM",
+            "sasl_mechanism": "MECHANISM",
+            "sasl_plain_username": "USER",
+            "sasl_plain_password": "PASSWORD",
+        }
+    )
+
+
 class ConfluentKafka:
     def member_command(self, *arguments: str) -> list[str]:
         return [sys.executable, "-P", members.__file__, "confluent-kafka", *arguments]
@@ -100,6 +136,7 @@ class ConfluentKafka:
                 # Off by default, and then a retry may double or reorder records.
                 "enable.idempotence": True,
                 "on_delivery": lambda error, _: errors.append(error),
+                **librdkafka_security(),
             }
         )
         for key, value, headers in records:
@@ -110,13 +147,13 @@ class ConfluentKafka:
     def consume(self, address: str, topic: str, count: int) -> list[Record]:
         # The library demands a group id, but with commits off it never needs the group.
         settings = {"bootstrap.servers": address, "group.id": "unused", "enable.auto.commit": False}
-        consumer = confluent_kafka.Consumer(settings)
+        consumer = confluent_kafka.Consumer({**settings, **librdkafka_security()})
         consumer.assign(
             [confluent_kafka.TopicPartition(topic, 0, confluent_kafka.OFFSET_BEGINNING)]
         )
         messages = consumer.consume(count, TIMEOUT_S)
         consumer.close()
-        assert not any(message.error() for message in messages)
+        assert [message.error() for message in messages] == [None] * len(messages)
         return [Record(m.key(), m.value(), tuple(cast(Any, m.headers()) or ())) for m in messages]
 
     def sweep(self, address: str, topic: str, end: int) -> list[list[int]]:
@@ -150,6 +187,7 @@ class KafkaPython:
             bootstrap_servers=address,
             compression_type=None if codec == "none" else codec,
             max_request_size=MAX_BATCH_BYTES,
+            **_kafka_python_security(),
         )
         sent = [
             producer.send(topic, value, key, list(headers), partition=0)
@@ -161,7 +199,9 @@ class KafkaPython:
 
     def consume(self, address: str, topic: str, count: int) -> list[Record]:
         consumer = kafka.KafkaConsumer(
-            bootstrap_servers=address, consumer_timeout_ms=TIMEOUT_S * 1000
+            bootstrap_servers=address,
+            consumer_timeout_ms=TIMEOUT_S * 1000,
+            **_kafka_python_security(),
         )
         consumer.assign([kafka.TopicPartition(topic, 0)])
         consumer.seek_to_beginning()

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from brokers import Kafka
 from clients.sample import Record
 from clients.topics import partition_folder, stored_count
 from clusters import Cluster
+from secured import AUTHORIZER, PASSWORDS, Way, add_listeners, sasl_settings
 from waiting import wait_until
 
 CLIENTS = ["java", "confluent-kafka"]
@@ -89,8 +91,42 @@ FAULTS = [
 ]
 
 
+def secure(cluster, authority):
+    """Only the test's own questions use the PLAINTEXT listener. Returns the clients' address."""
+    addresses = []
+    for node in cluster.nodes.values():
+        added = add_listeners(node, {"SECURE": "SASL_SSL"})
+        addresses.append(added["SECURE"])
+        protocols = "PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:SASL_SSL"
+        users = [f"SCRAM-SHA-256=[name={name},password={it}]" for name, it in PASSWORDS.items()]
+        node.properties |= (
+            authority.node_settings()
+            | sasl_settings("CONTROLLER")
+            | {
+                "listener.security.protocol.map": protocols,
+                "listener.name.controller.ssl.client.auth": "required",
+                "inter.broker.listener.name": "SECURE",
+                "sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-256",
+                "sasl.mechanism.controller.protocol": "SCRAM-SHA-512",
+                "ringroad.scram.first.users": ";".join(users),
+                "connections.max.reauth.ms": "2000",
+                "authorizer.class.name": AUTHORIZER,
+                "super.users": "User:node;User:alice;User:ANONYMOUS",
+            }
+        )
+    return ",".join(addresses)
+
+
+@pytest.mark.parametrize("is_secured", [False, True], ids=["plain", "secured"])
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
-def test_producers_outlive_a_fault(subject_kind, driver, fault):
+def test_producers_outlive_a_fault(subject_kind, driver, authority, monkeypatch, fault, is_secured):
+    cluster = Cluster(subject_kind)
+    if is_secured:
+        if subject_kind is Kafka:
+            pytest.skip("Kafka's controllers take no SCRAM")
+        cluster.address = secure(cluster, authority)
+        for name, value in Way(True, "SCRAM-SHA-256").environment(authority).items():
+            monkeypatch.setenv(name, value)
     drivers = {client: driver(client) for client in CLIENTS}
     sent = {client: [] for client in CLIENTS}
     done = threading.Event()
@@ -102,7 +138,7 @@ def test_producers_outlive_a_fault(subject_kind, driver, fault):
                 yield sent[client][-1]
             time.sleep(BURST_INTERVAL_S)
 
-    with Cluster(subject_kind) as cluster, ThreadPoolExecutor() as pool:
+    with cluster, ThreadPoolExecutor() as pool:
         # Each client has a topic of its own name. The active controller leads neither at first,
         # except where it is the one to be killed.
         controller = cluster.active_controller()

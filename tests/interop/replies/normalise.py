@@ -60,6 +60,9 @@ class Normaliser:
             ordered = field in ORDERED_LISTS or api in ORDERED_APIS
             seen: Counter[str] = Counter()
             entries = {}
+            # Producers are named as they are met, so that must not depend on a broker's order.
+            if field == "transactionStates":
+                value = sorted(value, key=lambda entry: entry["transactionalId"])
             for position, entry in enumerate(value):
                 name = str(position) if ordered else self._name(entry, position)
                 seen[name] += 1

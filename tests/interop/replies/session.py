@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from brokers import Broker
+from brokers import HOST, Broker
 from replies.normalise import UNKNOWN_ID, Normaliser
 from replies.wire import Codec, Connection, InexpressibleError, Message
 from waiting import wait_until
@@ -41,6 +41,9 @@ HELPER_VERSIONS = {
     "EndTxn": 3,
     "DescribeTransactions": 0,
     "DescribeProducers": 0,
+    "DescribeAcls": 3,
+    "CreateAcls": 3,
+    "DeleteAcls": 3,
 }
 
 
@@ -97,9 +100,9 @@ class Session:
         self._prefix = prefix
         self._normaliser = Normaliser(broker, prefix)
 
-    def connect(self) -> Connection:
+    def connect(self, source: str = HOST) -> Connection:
         """A further connection, closed with the session."""
-        self._connections.append(Connection(self._codec, self._port))
+        self._connections.append(Connection(self._codec, self._port, source))
         return self._connections[-1]
 
     def learn_member(self, member_id: str) -> None:

@@ -51,7 +51,8 @@ class Codec:
 class Connection:
     """A connection that opens itself again after the broker has closed it."""
 
-    def __init__(self, codec: Codec, port: int) -> None:
+    def __init__(self, codec: Codec, port: int, source: str = HOST) -> None:
+        self._source = source
         self._codec = codec
         self._port = port
         self._socket: socket.socket | None = None
@@ -81,7 +82,9 @@ class Connection:
 
     def send_frame(self, frame: bytes) -> None:
         if self._socket is None:
-            self._socket = socket.create_connection((HOST, self._port), REPLY_TIMEOUT_S)
+            self._socket = socket.create_connection(
+                (HOST, self._port), REPLY_TIMEOUT_S, (self._source, 0)
+            )
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.sendall(struct.pack(">i", len(frame)) + frame)
 

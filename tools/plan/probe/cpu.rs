@@ -162,7 +162,7 @@ fn sample(
         Ok(())
     };
     read_clock()?;
-    let report = load::run(&address, &[flags], read_clock)?.remove(0);
+    let report = load::run(&address, None, &[flags], read_clock)?.remove(0);
     let flow = report.produce.or(report.consume).context("the load reported nothing")?;
 
     let began = flow.started_unix_us as f64 / 1e6;

@@ -16,14 +16,21 @@ pub enum Kind {
     Brokers,
     BrokerLoggers,
     Groups,
+    Users,
+    Clients,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(group(ArgGroup::new("action").required(true).args(["describe", "alter"])))]
-#[command(group(ArgGroup::new("kind").required(true).args(
-    ["entity_type", "topic", "broker", "broker_defaults", "broker_logger", "group"]
+#[command(group(ArgGroup::new("kind").required(true).multiple(true).args([
+    "entity_type", "topic", "broker", "broker_defaults", "broker_logger", "group", "user",
+    "user_defaults", "client", "client_defaults",
+]
 )))]
 pub struct Args {
+    // First, since the fields that it looks at take their values away.
+    #[command(flatten)]
+    order: Order,
     #[command(flatten)]
     pub(super) connect: Connect,
     /// Show the settings that were changed while running
@@ -45,15 +52,28 @@ pub struct Args {
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
     delete_config: Vec<String>,
 
-    /// The kind of thing
+    /// The kind of thing. Give both users and clients for one user's client
     #[arg(long, value_name = "TYPE", help_heading = "Whose settings")]
-    entity_type: Option<Kind>,
+    entity_type: Vec<Kind>,
     /// Its name or id. Without one, --describe shows all of the kind
     #[arg(long, value_name = "NAME", help_heading = "Whose settings")]
-    entity_name: Option<String>,
-    /// The defaults of all brokers
-    #[arg(long, help_heading = "Whose settings", conflicts_with = "entity_name")]
-    entity_default: bool,
+    entity_name: Vec<String>,
+    /// The defaults of all brokers, users or clients
+    #[arg(long, help_heading = "Whose settings", num_args = 0, default_missing_value = "")]
+    #[arg(id = "entity_default", action = clap::ArgAction::Append)]
+    entity_default: Vec<String>,
+    /// Short for --entity-type users --entity-name NAME
+    #[arg(long, value_name = "NAME", help_heading = "Whose settings")]
+    user: Option<String>,
+    /// Short for --entity-type users --entity-default
+    #[arg(long, help_heading = "Whose settings")]
+    user_defaults: bool,
+    /// Short for --entity-type clients --entity-name ID
+    #[arg(long, value_name = "ID", help_heading = "Whose settings")]
+    client: Option<String>,
+    /// Short for --entity-type clients --entity-default
+    #[arg(long, help_heading = "Whose settings")]
+    client_defaults: bool,
     /// Short for --entity-type topics --entity-name NAME
     #[arg(long, value_name = "NAME", help_heading = "Whose settings")]
     topic: Option<String>,
@@ -71,30 +91,80 @@ pub struct Args {
     group: Option<String>,
 }
 
+/// Names go with types in the order in which they were given.
+#[derive(Debug)]
+struct Order {
+    is_default_first: bool,
+}
+
+impl clap::FromArgMatches for Order {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self {
+            is_default_first: matches.index_of("entity_default") < matches.index_of("entity_name"),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|order| *self = order)
+    }
+}
+
+impl clap::Args for Order {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        command
+    }
+}
+
 impl Args {
-    /// The kind and the name. An empty name stands for the brokers' defaults, and none for all.
-    pub(super) fn entity(&self) -> anyhow::Result<(Kind, Option<&str>)> {
-        let default = (self.entity_default || self.broker_defaults).then_some("");
+    /// One kind with its name, or a user and a client. An empty name stands for the default, and
+    /// none for all.
+    pub(super) fn entity(&self) -> anyhow::Result<Vec<(Kind, Option<&str>)>> {
+        let mut names: Vec<_> =
+            self.entity_name.iter().chain(&self.entity_default).map(String::as_str).collect();
+        if self.order.is_default_first {
+            names.reverse();
+        }
         let short = [
-            (Kind::Topics, &self.topic),
-            (Kind::Brokers, &self.broker),
-            (Kind::BrokerLoggers, &self.broker_logger),
-            (Kind::Groups, &self.group),
+            (Kind::Topics, self.topic.as_deref()),
+            (Kind::Brokers, self.broker.as_deref()),
+            (Kind::Brokers, self.broker_defaults.then_some("")),
+            (Kind::BrokerLoggers, self.broker_logger.as_deref()),
+            (Kind::Groups, self.group.as_deref()),
+            (Kind::Users, self.user.as_deref()),
+            (Kind::Users, self.user_defaults.then_some("")),
+            (Kind::Clients, self.client.as_deref()),
+            (Kind::Clients, self.client_defaults.then_some("")),
         ];
-        let kind = self.entity_type.unwrap_or(Kind::Brokers);
-        let short = short.into_iter().find_map(|(kind, name)| Some((kind, Some(name.as_deref()?))));
-        let (kind, name) = short.unwrap_or((kind, self.entity_name.as_deref().or(default)));
+        let long =
+            self.entity_type.iter().enumerate().map(|(at, &kind)| (kind, names.get(at).copied()));
+        let entity: Vec<_> =
+            long.chain(short.into_iter().filter(|(_, name)| name.is_some())).collect();
+        let (kind, name) = entity[0];
+        let is_pair = matches!(entity[..], [(one, _), (other, _)] if one != other && one.has_quotas() && other.has_quotas());
         let has_changes = self.add_config.is_some()
             || self.add_config_file.is_some()
             || !self.delete_config.is_empty();
         refuse_unused(&[
+            (entity.len() > 1, is_pair, "only users and clients can be given together"),
             (
-                self.entity_name.is_some() || self.entity_default,
-                self.entity_type.is_some(),
+                !names.is_empty(),
+                names.len() <= self.entity_type.len(),
                 "--entity-name and --entity-default need --entity-type",
             ),
-            (name == Some(""), kind == Kind::Brokers, "only brokers have a default; give a name"),
-            (self.alter, name.is_some(), "--alter needs --entity-name, or --entity-default"),
+            (
+                name == Some(""),
+                kind == Kind::Brokers || kind.has_quotas(),
+                "only brokers, users and clients have a default; give a name",
+            ),
+            (
+                self.alter,
+                entity.iter().all(|(_, name)| name.is_some()),
+                "--alter needs --entity-name, or --entity-default",
+            ),
             (kind == Kind::BrokerLoggers, name.is_some(), "broker-loggers needs --entity-name"),
             (self.all, self.describe, "--all needs --describe"),
             (has_changes, self.alter, "--add-config and --delete-config need --alter"),
@@ -104,7 +174,7 @@ impl Args {
                 "--alter needs --add-config, --add-config-file or --delete-config",
             ),
         ])?;
-        Ok((kind, name))
+        Ok(entity)
     }
 
     pub(super) fn changes(&self) -> anyhow::Result<Vec<Change>> {

@@ -1,12 +1,14 @@
 //! `ringroad configs`.
 
 mod args;
+mod quotas;
+mod scram;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use kafka_protocol::ResponseError;
 use ringroad::types::NodeId;
 
@@ -29,7 +31,16 @@ const SOURCES: [&str; 9] = [
 ];
 
 pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let ((kind, name), changes) = (args.entity()?, args.changes()?);
+    let (entity, changes) = (args.entity()?, args.changes()?);
+    let (kind, name) = entity[0];
+    if kind.has_quotas() {
+        let admin = args.connect.admin("configs")?;
+        match args.describe {
+            true => quotas::describe(&admin, &entity).await?,
+            false => quotas::alter(&admin, &entity, &changes).await?,
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let resource = name.map(|name| kind.resource(name)).transpose()?;
     let admin = args.connect.admin("configs")?;
     match resource {
@@ -40,12 +51,18 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Kind {
+    fn has_quotas(self) -> bool {
+        matches!(self, Self::Users | Self::Clients)
+    }
+
     fn noun(self) -> &'static str {
         match self {
             Self::Topics => "topic",
             Self::Brokers => "broker",
             Self::BrokerLoggers => "broker-logger",
             Self::Groups => "group",
+            Self::Users => "user",
+            Self::Clients => "client",
         }
     }
 
@@ -63,6 +80,7 @@ impl Kind {
             Self::Brokers => Resource::Broker(broker()?),
             Self::BrokerLoggers => Resource::Loggers(broker()?),
             Self::Groups => Resource::Group(name.to_owned()),
+            Self::Users | Self::Clients => bail!("{}s have only quotas", self.noun()),
         })
     }
 
@@ -77,6 +95,7 @@ impl Kind {
                 admin.live_brokers().await?.into_keys().map(Resource::Loggers).collect()
             }
             Self::Groups => admin.groups().await?.into_iter().map(Resource::Group).collect(),
+            Self::Users | Self::Clients => Vec::new(),
         })
     }
 }

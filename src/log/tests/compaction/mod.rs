@@ -145,7 +145,7 @@ impl Table {
         if self.log.room_for([&batch.header].into_iter(), &limits, self.now) == 0 {
             self.roll();
         }
-        let (file, position) = self.log.tail();
+        let (file, position) = tail(&self.log);
         file.write_all_at(&batch.to_bytes(), position.0).unwrap();
         self.log.observe(&batch.header, self.rules.index_interval_bytes, self.now);
         self.derived.observe(&batch.header, self.now);

@@ -17,7 +17,7 @@ func (franzClient) produce(address, topic, codec string, records []record) error
 		"lz4":    kgo.Lz4Compression(),
 		"zstd":   kgo.ZstdCompression(),
 	}
-	producer, err := kgo.NewClient(
+	producer, err := securedClient(
 		kgo.SeedBrokers(address),
 		kgo.ProducerBatchCompression(codecs[codec]),
 		kgo.ProducerBatchMaxBytes(maxBatchBytes),
@@ -39,7 +39,7 @@ func (franzClient) produce(address, topic, codec string, records []record) error
 
 func (franzClient) consume(address, topic string, count int) ([]record, error) {
 	start := map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().AtStart()}}
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.ConsumePartitions(start))
+	consumer, err := securedClient(kgo.SeedBrokers(address), kgo.ConsumePartitions(start))
 	if err != nil {
 		return nil, err
 	}

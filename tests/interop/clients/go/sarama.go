@@ -10,7 +10,7 @@ import (
 type saramaClient struct{}
 
 func (saramaClient) produce(address, topic, codec string, records []record) error {
-	config := sarama.NewConfig()
+	config := securedConfig()
 	config.Producer.Return.Successes = true
 	config.Producer.MaxMessageBytes = maxBatchBytes
 	// Sarama keeps records in order only with these three.
@@ -41,7 +41,7 @@ func (saramaClient) produce(address, topic, codec string, records []record) erro
 }
 
 func (saramaClient) consume(address, topic string, count int) ([]record, error) {
-	config := sarama.NewConfig()
+	config := securedConfig()
 	config.Consumer.Return.Errors = true
 	consumer, err := sarama.NewConsumer([]string{address}, config)
 	if err != nil {

@@ -1,4 +1,5 @@
 import java.io.BufferedReader;
+import java.io.FileReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
@@ -8,6 +9,7 @@ import java.util.Base64;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
@@ -39,6 +41,18 @@ public final class Driver {
         }
     }
 
+    private static Properties secured(Map<String, Object> settings) throws IOException {
+        var all = new Properties();
+        all.putAll(settings);
+        String file = System.getenv("CLIENT_CONFIG");
+        if (file != null) {
+            try (var reader = new FileReader(file, StandardCharsets.UTF_8)) {
+                all.load(reader);
+            }
+        }
+        return all;
+    }
+
     private static void produce(String address, String topic, String codec)
             throws IOException, ExecutionException, InterruptedException {
         Map<String, Object> settings = Map.of(
@@ -48,7 +62,7 @@ public final class Driver {
         var bytes = new ByteArraySerializer();
         var lines = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII));
         List<Future<RecordMetadata>> sent = new ArrayList<>();
-        try (var producer = new KafkaProducer<>(settings, bytes, bytes)) {
+        try (var producer = new KafkaProducer<>(secured(settings), bytes, bytes)) {
             for (String line = lines.readLine(); line != null; line = lines.readLine()) {
                 String[] fields = line.split(" ", -1);
                 var record = new ProducerRecord<>(topic, 0, decode(fields[0]), decode(fields[1]));
@@ -63,11 +77,11 @@ public final class Driver {
         }
     }
 
-    private static void consume(String address, String topic, int count) {
+    private static void consume(String address, String topic, int count) throws IOException {
         Map<String, Object> settings = Map.of("bootstrap.servers", address);
         var bytes = new ByteArrayDeserializer();
         var partition = new TopicPartition(topic, 0);
-        var consumer = new KafkaConsumer<>(settings, bytes, bytes);
+        var consumer = new KafkaConsumer<>(secured(settings), bytes, bytes);
         consumer.assign(List.of(partition));
         consumer.seekToBeginning(List.of(partition));
         while (consumer.position(partition) < count) {

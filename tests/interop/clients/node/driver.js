@@ -75,8 +75,18 @@ async function member(kafka, topic, group) {
   await consumer.run({ eachMessage });
 }
 
+function security() {
+  const { CLIENT_CA, CLIENT_PEM, CLIENT_MECHANISM, CLIENT_USER, CLIENT_PASSWORD } = process.env;
+  const own = CLIENT_PEM ? readFileSync(CLIENT_PEM) : undefined;
+  const sasl = { mechanism: CLIENT_MECHANISM, username: CLIENT_USER, password: CLIENT_PASSWORD };
+  return {
+    ssl: CLIENT_CA ? { ca: readFileSync(CLIENT_CA), key: own, cert: own } : undefined,
+    sasl: CLIENT_MECHANISM ? sasl : undefined,
+  };
+}
+
 const [verb, address, ...rest] = process.argv.slice(2);
 // It would log to stdout.
 const logCreator = () => (entry) => process.stderr.write(`${JSON.stringify(entry.log)}\n`);
-const kafka = new Kafka({ brokers: [address], logLevel: logLevel.WARN, logCreator });
+const kafka = new Kafka({ brokers: [address], logLevel: logLevel.WARN, logCreator, ...security() });
 ({ produce, consume, member })[verb](kafka, ...rest);

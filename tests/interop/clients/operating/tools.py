@@ -15,6 +15,7 @@ from brokers import java_command, ringroad_binary
 from clients.drivers import TIMEOUT_S
 
 CLASSES = {
+    "acls": "AclCommand",
     "cluster": "ClusterTool",
     "configs": "ConfigCommand",
     "delete-records": "DeleteRecordsCommand",
