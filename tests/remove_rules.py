@@ -6,9 +6,11 @@ It builds the copy once for each rule. `--list` only checks that every rule can 
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -173,15 +175,35 @@ RULES = [
 ]
 
 
+def check_fits(file: str, code: str) -> None:
+    if (ROOT / file).read_text().count(code) != 1:
+        sys.exit(f"error: {file} does not hold {code!r} exactly once")
+
+
+@contextmanager
+def copy_of_source() -> Iterator[Path]:
+    """Inside the target folder, whose built libraries it can share."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=ROOT / "target") as copy:
+        subprocess.run(["cp", "-r", *COPIED, copy], cwd=ROOT, check=True)
+        yield Path(copy)
+
+
+@contextmanager
+def changed(file: Path, code: str, replacement: str) -> Iterator[None]:
+    original = file.read_text()
+    file.write_text(original.replace(code, replacement))
+    yield
+    file.write_text(original)
+
+
 def fails_without(rule: Rule, copy: Path) -> bool:
-    original = (ROOT / rule.file).read_text()
-    (copy / rule.file).write_text(original.replace(rule.code, rule.without))
     tests = (ROOT / "tests" / "broker").rglob("*.rs")
     needs_nodes = any(f"fn {rule.test}(" in path.read_text() for path in tests)
     command = ["cargo", "test", "--test=broker" if needs_nodes else "--lib", rule.test]
     environment = os.environ | {"CARGO_TARGET_DIR": str(copy.parent)}
-    done = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
-    (copy / rule.file).write_text(original)
+    with changed(copy / rule.file, rule.code, rule.without):
+        done = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
     if "test result:" not in done.stdout:
         sys.exit(f"error: without its rule, {rule.test} does not build:\n{done.stderr}")
     return f"{rule.test} ... FAILED" in done.stdout
@@ -194,22 +216,17 @@ def main() -> None:
     options = parser.parse_args()
     rules = [rule for rule in RULES if options.pattern in rule.test]
     for rule in rules:
-        if (ROOT / rule.file).read_text().count(rule.code) != 1:
-            sys.exit(f"error: {rule.file} does not hold {rule.code!r} exactly once")
+        check_fits(rule.file, rule.code)
     if options.list:
         print("\n".join(f"{rule.test}: {rule.file}" for rule in rules))
         return
 
-    copy = ROOT / "target" / "without-rules"
-    shutil.rmtree(copy, ignore_errors=True)
-    copy.mkdir(parents=True)
-    subprocess.run(["cp", "-r", *COPIED, str(copy)], cwd=ROOT, check=True)
     survivors = 0
-    for rule in rules:
-        fails = fails_without(rule, copy)
-        print(f"{rule.test}: {'fails, as it should' if fails else 'STILL PASSES'}", flush=True)
-        survivors += not fails
-    shutil.rmtree(copy)
+    with copy_of_source() as copy:
+        for rule in rules:
+            fails = fails_without(rule, copy)
+            print(f"{rule.test}: {'fails, as it should' if fails else 'STILL PASSES'}", flush=True)
+            survivors += not fails
     sys.exit(survivors > 0)
 
 
