@@ -32,6 +32,8 @@ mod shard;
 
 pub use coordinator::compile_pattern;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 #[cfg(test)]
 mod seeded;
 #[cfg(test)]

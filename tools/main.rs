@@ -17,8 +17,11 @@ mod signals;
 mod top;
 mod tune;
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use scripts::Script;
 
@@ -52,6 +55,8 @@ enum Command {
     RecoverQuorum(recover_quorum::Args),
     /// Print a script that lets a shell complete these commands and their flags
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    ManPages { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -82,6 +87,7 @@ fn main() -> ExitCode {
         Command::RepairLog(args) => repair_log::run(args),
         Command::RecoverQuorum(args) => recover_quorum::run(args),
         Command::Completions { shell } => completions(shell),
+        Command::ManPages { folder } => man_pages(&folder),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -94,4 +100,11 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "ringroad", &mut script);
     scripts::output::say(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
+}
+
+fn man_pages(folder: &Path) -> anyhow::Result<ExitCode> {
+    fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Command::command(), folder))
+        .with_context(|| format!("cannot write in {folder:?}"))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -41,6 +41,8 @@ mod produce;
 mod quorum;
 mod quotas;
 mod reassignments;
+#[cfg(any(test, feature = "fuzz"))]
+mod samples;
 mod scram;
 mod transaction_admin;
 mod transactional_writes;
@@ -59,6 +61,8 @@ pub use context::Context;
 pub use fetch_session::Sessions;
 pub use guard::Permits;
 pub use login::Gate as LoginGate;
+#[cfg(any(test, feature = "fuzz"))]
+pub use samples::{decodes, sample_requests};
 
 use crate::config::loggers;
 use crate::wire::{self, Preamble, Response, WireError};
@@ -105,6 +109,8 @@ struct Handler {
     key: i16,
     versions: RangeInclusive<i16>,
     start: Start,
+    #[cfg(any(test, feature = "fuzz"))]
+    codec: samples::Codec,
 }
 
 /// Produce and Fetch check each partition at a [`guard::Gate`].
@@ -130,6 +136,8 @@ macro_rules! handler {
                 };
                 Ok(guard::serve(context, preamble, frame, $guard, handle))
             }),
+            #[cfg(any(test, feature = "fuzz"))]
+            codec: samples::Codec::of::<$request>(),
         }
     };
 }
@@ -141,11 +149,15 @@ static HANDLERS: &[Handler] = &[
         key: ProduceRequest::KEY,
         versions: 0..=ProduceRequest::VERSIONS.max,
         start: Start::Produce,
+        #[cfg(any(test, feature = "fuzz"))]
+        codec: samples::Codec::PRODUCE,
     },
     Handler {
         key: FetchRequest::KEY,
         versions: FetchRequest::VERSIONS.min..=FetchRequest::VERSIONS.max,
         start: Start::Fetch,
+        #[cfg(any(test, feature = "fuzz"))]
+        codec: samples::Codec::of::<FetchRequest>(),
     },
     handler!(OffsetCommitRequest, guard::offsets::commit, group_offsets::commit),
     handler!(HeartbeatRequest, guard::groups::heartbeat, group_members::heartbeat),

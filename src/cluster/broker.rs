@@ -52,6 +52,16 @@ impl Cluster {
         }
     }
 
+    /// Recovery has cut a log. What looked like a torn write may have been an acknowledged batch
+    /// that was damaged later, so the node must register as one that may have lost records.
+    pub async fn note_cut_log(&self) {
+        let (Some(evidence), own) = (self.0.evidence.get().cloned(), self.0.incarnation) else {
+            return;
+        };
+        let noted = spawn_blocking(move || evidence.keep_only(own)).await.expect("a panic aborts");
+        noted.unwrap_or_else(|error| tracing::error!("{error}"));
+    }
+
     /// Weighs what the last process left in the data folders, and makes them this one's. Call it
     /// after `catch_up`, and before any log is opened.
     pub async fn take_over_folders(

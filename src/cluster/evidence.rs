@@ -84,6 +84,12 @@ impl Evidence {
         self.incarnations().contains(&incarnation)
     }
 
+    /// The last process's writes are not all there after all.
+    pub(super) fn keep_only(&self, own: Incarnation) -> Result<(), ClusterError> {
+        self.incarnations().retain(|&it| it == own);
+        self.write(|folder| Cache::under(folder).map(Some))
+    }
+
     /// Call it only once every log is flushed and closed.
     pub(super) fn record_clean_stop(&self) -> Result<(), ClusterError> {
         self.write(|_| Ok(None))

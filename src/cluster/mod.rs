@@ -46,6 +46,8 @@ use start::Started;
 pub use crate::quorum::{QuorumError, exists as store_exists};
 pub use broker::Holdings;
 pub use evidence::void_evidence;
+#[cfg(any(test, feature = "fuzz"))]
+pub use protocol::decodes;
 pub use protocol::{MemberReport, QuorumReport};
 pub use standing::Control;
 pub use start::Startup;

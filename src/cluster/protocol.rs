@@ -85,3 +85,12 @@ pub struct MemberReport {
     pub end: Option<u64>,
     pub since_heard: Option<Duration>,
 }
+
+#[cfg(any(test, feature = "fuzz"))]
+pub fn decodes(bytes: &[u8]) -> bool {
+    use postcard::from_bytes;
+    from_bytes::<Request>(bytes).is_ok()
+        | from_bytes::<Status>(bytes).is_ok()
+        | from_bytes::<News>(bytes).is_ok()
+        | from_bytes::<QuorumReport>(bytes).is_ok()
+}

@@ -45,6 +45,7 @@ pub use live::{
     BalanceConfig, Balancing, CORDON_ALL, CORDON_SETTING, CleanerConfig, ConnectionLimits,
     LiveConfig,
 };
+pub use node::IoChoice;
 pub use node::{Loaded, NodeConfig, load};
 pub use per_listener::is_store_setting;
 pub use protocol::{ClientSecurity, Protocol};

@@ -47,6 +47,8 @@ pub struct NodeConfig {
     pub metadata_dir: PathBuf,
     /// `None` for every core that the process may use.
     pub cores: Option<usize>,
+    pub io: IoChoice,
+    pub scrub_interval: Option<Duration>,
     /// Zero for never.
     pub core_balance_interval: Duration,
     pub num_partitions: i32,
@@ -106,6 +108,13 @@ pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Loaded, ConfigE
     Ok(Loaded { config, warnings: statics.warnings })
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoChoice {
+    Auto,
+    Uring,
+    Epoll,
+}
+
 impl NodeConfig {
     fn new(statics: &mut Statics) -> Result<Self, ConfigError> {
         let node_id = node_id(statics)?;
@@ -153,6 +162,12 @@ impl NodeConfig {
             },
             log_dirs,
             cores: statics.is_set(&row::CORES).then(|| statics.get(&row::CORES)),
+            io: match statics.text(&row::IO) {
+                "io_uring" => IoChoice::Uring,
+                "epoll" => IoChoice::Epoll,
+                _ => IoChoice::Auto,
+            },
+            scrub_interval: Some(millis(&row::SCRUB_MS)).filter(|it| !it.is_zero()),
             core_balance_interval: millis(&row::CORE_BALANCE_MS),
             num_partitions: statics.get(&row::NUM_PARTITIONS),
             default_replication_factor: statics.get(&row::REPLICATION_FACTOR),

@@ -50,9 +50,21 @@ commands! {
     AlterScram,
     SeedScram,
     AlterQuotas,
+    RenewReplicas,
 }
 
 impl AnyCommand {
+    /// The first version of the peer protocol whose nodes can read the records that it writes.
+    pub fn read_from(&self) -> u16 {
+        match self {
+            Self::CreateAcls(_)
+            | Self::AlterScram(_)
+            | Self::SeedScram(_)
+            | Self::AlterQuotas(_) => 2,
+            _ => 1,
+        }
+    }
+
     /// Whether partitions may be unwritable until it is committed.
     pub fn is_urgent(&self) -> bool {
         use AnyCommand as Any;

@@ -38,7 +38,7 @@ pub use partitions::{CreatePartitions, NewPartitions};
 pub use quotas::{AlterQuotas, QuotaChange};
 pub use reassignment::{Move, ReassignPartitions};
 pub use refusal::Refusal;
-pub use reports::ApplyReports;
+pub use reports::{ApplyReports, RenewReplicas};
 pub use scram::{AlterScram, ScramChange, SeedScram};
 pub use settings::{AlterSettings, Resource};
 pub use shift::ShiftReplicas;

@@ -6,7 +6,7 @@ use super::elections::Revising;
 use super::revise::Revised;
 use super::{Command, Draft};
 use crate::metadata::{LogEnd, Report};
-use crate::types::{BrokerEpoch, NodeId};
+use crate::types::{BrokerEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApplyReports {
@@ -27,6 +27,35 @@ impl Command for ApplyReports {
         for report in &self.reports {
             let edit = |partition: &mut Revising| apply(draft, partition, self.from, report);
             draft.revise(&mut revised, report.partition(), edit);
+        }
+        draft.push_revised(revised);
+    }
+}
+
+/// Says that replicas which had failed are online again, with new logs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RenewReplicas {
+    pub from: NodeId,
+    pub epoch: BrokerEpoch,
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Command for RenewReplicas {
+    type Outcome = ();
+
+    fn decide(self, draft: &mut Draft) {
+        if draft.standing(self.from, self.epoch).is_none() {
+            return;
+        }
+        let mut revised = Revised::default();
+        for &id in &self.partitions {
+            draft.revise(&mut revised, id, |partition: &mut Revising| {
+                if partition.state.failed.contains(&self.from) {
+                    partition.state.failed.retain(|&other| other != self.from);
+                    // In a new epoch the leader forgets how far the old log had come.
+                    partition.set_leader(partition.state.leader);
+                }
+            });
         }
         draft.push_revised(revised);
     }

@@ -1,33 +1,29 @@
-//! A thread's io_uring: the operations in flight on it, and the sockets that it watches.
+//! A thread's io_uring or epoll: the operations in flight, and the sockets that it watches.
 //!
 //! Dropping an operation does not cancel it. Each one therefore owns the memory and descriptors
 //! that it names, and the driver keeps those until the kernel is done.
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use io_uring::types::{Fd, SubmitArgs, Timespec};
-use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
-use rustix::io::Errno;
+use io_uring::types::Fd;
+use io_uring::{cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::lull::{self, Lull};
+use super::epoll::Epoll;
+use super::lull;
+use super::uring::Uring;
 
-/// Neither size limits the operations in flight: a full submission queue is submitted early, and
-/// the kernel holds completions that do not fit. Both count against the locked-memory limit.
-const SUBMISSION_ENTRIES: u32 = 256;
-const COMPLETION_ENTRIES: u32 = 2048;
-/// Marks an operation whose completion nobody wants.
-const UNWATCHED: u64 = u64::MAX;
-/// The kernel goes on sleeping after an empty lull only if it has a later deadline.
-static AFTER_A_LULL: Timespec = Timespec::new().sec(1);
+/// No slot has this key.
+const ALARM: usize = usize::MAX;
 const ENDED: i32 = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as i32;
 
 thread_local! {
@@ -37,12 +33,24 @@ thread_local! {
 #[derive(Clone)]
 pub(super) struct Handle(Rc<RefCell<Driver>>);
 
+/// How a core waits for the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Uring,
+    Epoll,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a thread has one")]
+enum Kernel {
+    Uring(Uring),
+    Epoll(Epoll),
+}
+
 struct Driver {
-    ring: IoUring,
+    kernel: Kernel,
     slots: Slab<Slot>,
     /// Woken after the next visit to the ring, behind whatever that brings.
     yielded: Vec<Waker>,
-    lull: Lull,
 }
 
 enum Slot {
@@ -56,6 +64,8 @@ struct Watched {
     stream: Arc<TcpStream>,
     waker: Option<Waker>,
     readiness: Readiness,
+    /// Under epoll, the task that waits for room to send.
+    sender: Option<Waker>,
     is_wanted: bool,
     seen: lull::Stamp,
 }
@@ -69,19 +79,12 @@ enum Readiness {
 }
 
 impl Handle {
-    pub fn new() -> io::Result<Self> {
-        let mut plain = IoUring::builder();
-        plain.setup_cqsize(COMPLETION_ENTRIES);
-        // From Linux 5.19 a completion interrupts nothing. From 6.1 it waits until it is asked for.
-        let mut cooperative = plain.clone();
-        cooperative.setup_coop_taskrun().setup_taskrun_flag();
-        let mut deferred = cooperative.clone();
-        deferred.setup_single_issuer().setup_defer_taskrun();
-        let ring: IoUring = (deferred.build(SUBMISSION_ENTRIES))
-            .or_else(|_| cooperative.build(SUBMISSION_ENTRIES))
-            .or_else(|_| plain.build(SUBMISSION_ENTRIES))?;
-        let (slots, yielded, lull) = Default::default();
-        Ok(Self(Rc::new(RefCell::new(Driver { ring, slots, yielded, lull }))))
+    pub fn new(engine: Engine) -> io::Result<Self> {
+        let kernel = match engine {
+            Engine::Uring => Kernel::Uring(Uring::new()?),
+            Engine::Epoll => Kernel::Epoll(Epoll::new()?),
+        };
+        Ok(Self(Rc::new(RefCell::new(Driver { kernel, slots: Slab::new(), yielded: Vec::new() }))))
     }
 
     pub fn make_current(&self) {
@@ -94,102 +97,94 @@ impl Handle {
 
     /// The kernel's workers ignore their thread's affinity.
     pub fn pin_workers(&self, cpus: &libc::cpu_set_t) -> io::Result<()> {
-        self.0.borrow().ring.submitter().register_iowq_aff(cpus)
+        match &self.0.borrow().kernel {
+            Kernel::Uring(uring) => uring.ring.submitter().register_iowq_aff(cpus),
+            Kernel::Epoll(_) => Ok(()),
+        }
+    }
+
+    /// Lets each write to `event` end a sleep in epoll. A ring must read it instead.
+    pub fn watch_alarm(&self, event: &OwnedFd) -> io::Result<()> {
+        match &self.0.borrow().kernel {
+            Kernel::Uring(_) => Ok(()),
+            Kernel::Epoll(epoll) => epoll.watch(event, ALARM),
+        }
     }
 
     pub fn has_yielded_tasks(&self) -> bool {
         !self.0.borrow().yielded.is_empty()
     }
 
-    /// Submits what is queued and collects what has completed, with a system call only if needed.
+    /// Submits what is queued, and collects what has happened.
     pub fn glance(&self) {
-        let ring = &mut self.0.borrow_mut().ring;
-        let queue = ring.submission();
-        let is_needed = !queue.is_empty() || queue.taskrun() || queue.cq_overflow();
-        drop(queue);
-        if is_needed {
-            check(ring.submit());
+        match &mut self.0.borrow_mut().kernel {
+            Kernel::Uring(uring) => uring.glance(),
+            Kernel::Epoll(epoll) => epoll.glance(),
         }
     }
 
-    /// Submits what is queued, and sleeps until something completes.
+    /// Submits what is queued, and sleeps until something happens.
     pub fn wait(&self) {
-        let Driver { ring, lull, .. } = &mut *self.0.borrow_mut();
-        let (submitter, kernel) = (ring.submitter(), ring.params());
-        // Or from Linux 6.5 on the sleep is reported as a wait for the disk.
-        let flags = match kernel.is_feature_no_iowait() {
-            true => EnterFlags::NO_IOWAIT,
-            false => EnterFlags::empty(),
-        };
-        let (count, patience) = match lull.worth_waiting_for() {
-            // After the lull, any one completion will do.
-            Some(count) if kernel.is_feature_min_timeout() => {
-                (count, SubmitArgs::new().min_wait_usec(lull::MICROS).timespec(&AFTER_A_LULL))
-            }
-            _ => (1, SubmitArgs::new()),
-        };
-        check(submitter.submit_with_args_and_flags(count, &patience, flags));
+        match &mut self.0.borrow_mut().kernel {
+            Kernel::Uring(uring) => uring.wait(),
+            Kernel::Epoll(epoll) => epoll.wait(),
+        }
     }
 
     /// Wakes the tasks whose operations have completed, and then those that yielded. A waker only
     /// queues its task, so none comes back here meanwhile.
     pub fn wake_tasks(&self) {
+        // Dropped last, since what a slot holds may want the driver as it goes.
         let mut released = Vec::new();
-        let driver = &mut *self.0.borrow_mut();
-        let mut lapsed = Vec::new();
-        for completion in driver.ring.completion() {
-            let (key, result) = (completion.user_data() as usize, completion.result());
-            let Some(slot) = driver.slots.get_mut(key) else { continue };
-            match slot {
-                Slot::Running(waker) => {
-                    waker.take().into_iter().for_each(Waker::wake);
-                    *slot = Slot::Done(result);
-                }
-                Slot::Watching(watched) => {
-                    driver.lull.note_arrival(&mut watched.seen);
-                    watched.note(result);
-                    match (cqueue::more(completion.flags()), watched.is_wanted) {
-                        (true, _) => {}
-                        (false, true) => lapsed.push(key),
-                        (false, false) => released.push(driver.slots.remove(key)),
+        let Driver { kernel, slots, yielded } = &mut *self.0.borrow_mut();
+        match kernel {
+            Kernel::Uring(uring) => take_completions(uring, slots, &mut released),
+            Kernel::Epoll(epoll) => {
+                for (key, events) in epoll.take_events() {
+                    if let Some(Slot::Watching(watched)) = slots.get_mut(key) {
+                        watched.note(events);
+                        let has_room = events & (i32::from(libc::POLLOUT) | ENDED) != 0;
+                        watched.sender.take_if(|_| has_room).into_iter().for_each(Waker::wake);
                     }
                 }
-                Slot::Done(_) | Slot::Abandoned(_) => released.push(driver.slots.remove(key)),
             }
         }
-        // The kernel ends a watch when the completion queue is full.
-        lapsed.into_iter().for_each(|key| driver.arm(key));
-        driver.yielded.drain(..).for_each(Waker::wake);
+        yielded.drain(..).for_each(Waker::wake);
     }
 }
 
-/// An interrupted or timed-out wait has simply ended. A full completion queue, or a passing want of
-/// memory, leaves the submissions queued for the next visit.
-fn check(entered: io::Result<usize>) {
-    let passing = [Errno::INTR, Errno::TIME, Errno::BUSY, Errno::AGAIN, Errno::NOMEM];
-    if let Err(error) = entered {
-        let errno = Errno::from_io_error(&error);
-        assert!(errno.is_some_and(|it| passing.contains(&it)), "the ring has failed: {error}");
-    }
-}
-
-impl Driver {
-    /// # Safety
-    /// Whatever `entry` names must stay valid until it completes.
-    unsafe fn push(&mut self, entry: &squeue::Entry) {
-        // SAFETY: as the caller promises.
-        while unsafe { self.ring.submission().push(entry) }.is_err() {
-            check(self.ring.submit());
+fn take_completions(uring: &mut Uring, slots: &mut Slab<Slot>, released: &mut Vec<Slot>) {
+    let mut lapsed = Vec::new();
+    for completion in uring.ring.completion() {
+        let (key, result) = (completion.user_data() as usize, completion.result());
+        let Some(slot) = slots.get_mut(key) else { continue };
+        match slot {
+            Slot::Running(waker) => {
+                waker.take().into_iter().for_each(Waker::wake);
+                *slot = Slot::Done(result);
+            }
+            Slot::Watching(watched) => {
+                uring.lull.note_arrival(&mut watched.seen);
+                watched.note(result);
+                match (cqueue::more(completion.flags()), watched.is_wanted) {
+                    (true, _) => {}
+                    (false, true) => lapsed.push((watched.stream.as_raw_fd(), key)),
+                    (false, false) => released.push(slots.remove(key)),
+                }
+            }
+            Slot::Done(_) | Slot::Abandoned(_) => released.push(slots.remove(key)),
         }
     }
-
-    fn arm(&mut self, key: usize) {
-        let Slot::Watching(watched) = &self.slots[key] else { unreachable!("only watches lapse") };
-        let events = (libc::POLLIN | libc::POLLRDHUP) as u32;
-        let entry = opcode::PollAdd::new(Fd(watched.stream.as_raw_fd()), events).multi(true);
+    // The kernel ends a watch when the completion queue is full.
+    for (socket, key) in lapsed {
         // SAFETY: the slot holds the socket until the watch's last completion.
-        unsafe { self.push(&entry.build().user_data(key as u64)) };
+        unsafe { uring.watch(socket, key) };
     }
+}
+
+/// Whether this thread may [`submit`].
+pub(super) fn has_ring() -> bool {
+    matches!(Handle::current().0.borrow().kernel, Kernel::Uring(_))
 }
 
 impl Drop for Driver {
@@ -227,8 +222,9 @@ pub(super) unsafe fn submit<T: Unpin + 'static>(entry: squeue::Entry, held: T) -
     let handle = Handle::current();
     let mut driver = handle.0.borrow_mut();
     let key = driver.slots.insert(Slot::Running(None));
+    let Kernel::Uring(uring) = &mut driver.kernel else { unreachable!("the caller has a ring") };
     // SAFETY: the operation keeps `held`, and leaves it in its slot if it is dropped too soon.
-    unsafe { driver.push(&entry.user_data(key as u64)) };
+    unsafe { uring.push(&entry.user_data(key as u64)) };
     drop(driver);
     Operation { driver: handle, key, held: Some(held) }
 }
@@ -268,19 +264,49 @@ pub(super) struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn watch(stream: &Arc<TcpStream>) -> Self {
+    pub fn watch(stream: &Arc<TcpStream>) -> io::Result<Self> {
         let handle = Handle::current();
         let mut driver = handle.0.borrow_mut();
-        let key = driver.slots.insert(Slot::Watching(Watched {
+        let key = driver.slots.vacant_key();
+        match &mut driver.kernel {
+            // SAFETY: the slot holds the socket until the watch's last completion.
+            Kernel::Uring(uring) => unsafe { uring.watch(stream.as_raw_fd(), key) },
+            Kernel::Epoll(epoll) => epoll.watch(stream, key)?,
+        }
+        driver.slots.insert(Slot::Watching(Watched {
             stream: Arc::clone(stream),
             waker: None,
             readiness: Readiness::Drained,
+            sender: None,
             is_wanted: true,
             seen: Default::default(),
         }));
-        driver.arm(key);
         drop(driver);
-        Self { driver: handle, key }
+        Ok(Self { driver: handle, key })
+    }
+
+    /// Waits until a send may find room.
+    pub async fn room(&self) -> io::Result<()> {
+        let stream = self.with(|watched| Arc::clone(&watched.stream));
+        if has_ring() {
+            let entry = opcode::PollAdd::new(Fd(stream.as_raw_fd()), libc::POLLOUT as u32);
+            // SAFETY: the socket is held.
+            return unsafe { submit(entry.build(), stream) }.await.0.map(drop);
+        }
+        if let Kernel::Epoll(epoll) = &self.driver.0.borrow().kernel {
+            epoll.watch_for_room(stream, self.key)?;
+        }
+        let mut has_waited = false;
+        poll_fn(|context| {
+            self.with(|watched| {
+                if std::mem::replace(&mut has_waited, true) && watched.sender.is_none() {
+                    return Poll::Ready(Ok(()));
+                }
+                watched.sender = Some(context.waker().clone());
+                Poll::Pending
+            })
+        })
+        .await
     }
 
     /// Ready if bytes have come since the socket was last drained, or the stream has ended.
@@ -316,14 +342,18 @@ impl Arrivals {
 
 impl Drop for Arrivals {
     fn drop(&mut self) {
-        let _waker = self.with(|watched| {
+        let (stream, _wakers) = self.with(|watched| {
             watched.is_wanted = false;
-            watched.waker.take()
+            (Arc::clone(&watched.stream), [watched.waker.take(), watched.sender.take()])
         });
-        // It is submitted before anything that could be given this key again.
-        let cancel = opcode::AsyncCancel::new(self.key as u64).build().user_data(UNWATCHED);
-        // SAFETY: a cancellation names no memory.
-        unsafe { self.driver.0.borrow_mut().push(&cancel) };
+        let Driver { kernel, slots, .. } = &mut *self.driver.0.borrow_mut();
+        match kernel {
+            Kernel::Uring(uring) => uring.cancel(self.key),
+            Kernel::Epoll(epoll) => {
+                epoll.forget(stream);
+                slots.remove(self.key);
+            }
+        }
     }
 }
 
@@ -334,7 +364,7 @@ pub(super) fn wake_next_turn(waker: &Waker) {
 /// Waits until the core has run its other tasks and visited its ring.
 pub async fn take_turn() {
     let mut has_waited = false;
-    std::future::poll_fn(|context| {
+    poll_fn(|context| {
         if std::mem::replace(&mut has_waited, true) {
             return Poll::Ready(());
         }

@@ -8,12 +8,14 @@ pub mod blocking;
 pub mod buffers;
 mod doorbell;
 mod driver;
+mod epoll;
 pub mod file;
 pub mod gauge;
 mod lull;
 pub mod process;
 pub mod ring;
 mod socket;
+mod uring;
 mod write;
 mod zero_copy;
 

@@ -21,8 +21,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
-pub use super::driver::take_turn;
 use super::driver::{self, Operation};
+pub use super::driver::{Engine, take_turn};
 pub use super::write::{sync_data, write_all_at};
 
 pub struct Ring {
@@ -34,12 +34,12 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new() -> io::Result<Self> {
-        Self::around(driver::Handle::new()?)
+    pub fn new(engine: Engine) -> io::Result<Self> {
+        Self::around(driver::Handle::new(engine)?)
     }
 
     /// Pins the calling thread, and with it its helpers and the kernel's workers for it.
-    pub fn pinned_to(cpu: usize) -> io::Result<Self> {
+    pub fn pinned_to(cpu: usize, engine: Engine) -> io::Result<Self> {
         if !core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {
             return Err(io::Error::last_os_error());
         }
@@ -49,13 +49,14 @@ impl Ring {
             libc::CPU_SET(cpu, &mut set);
             set
         };
-        let driver = driver::Handle::new()?;
+        let driver = driver::Handle::new(engine)?;
         driver.pin_workers(&set)?;
         Self::around(driver)
     }
 
     fn around(driver: driver::Handle) -> io::Result<Self> {
         let event = eventfd(0, EventfdFlags::CLOEXEC)?;
+        driver.watch_alarm(&event)?;
         let alarm = Arc::new(Alarm { event, state: AtomicU8::new(AWAKE) });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (timers, (_timers_wanted, unwanted)) = (runtime.handle().clone(), oneshot::channel());
@@ -76,14 +77,16 @@ impl Ring {
             self.driver.wake_tasks();
             future.as_mut().poll(context)
         })));
-        let mut listening = self.alarm.listen();
+        let mut listening = driver::has_ring().then(|| self.alarm.listen());
         loop {
             self.alarm.state.swap(AWAKE, Ordering::AcqRel);
             if let Poll::Ready(output) = turn.as_mut().poll(context) {
                 return output;
             }
-            if Pin::new(&mut listening).poll(&mut Context::from_waker(Waker::noop())).is_ready() {
-                listening = self.alarm.listen();
+            if let Some(read) = &mut listening
+                && Pin::new(&mut *read).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+            {
+                *read = self.alarm.listen();
             }
             match !self.driver.has_yielded_tasks() && self.alarm.fall_asleep() {
                 true => self.driver.wait(),
@@ -126,5 +129,13 @@ impl Wake for Alarm {
         if self.state.swap(WOKEN, Ordering::AcqRel) == ASLEEP {
             rustix::io::write(&self.event, &1u64.to_ne_bytes()).expect("an eventfd takes a write");
         }
+    }
+}
+
+#[cfg(test)]
+impl Ring {
+    pub fn for_tests() -> Self {
+        let is_epoll = std::env::var("RINGROAD_TEST_IO").is_ok_and(|it| it == "epoll");
+        Self::new(if is_epoll { Engine::Epoll } else { Engine::Uring }).unwrap()
     }
 }

@@ -5,14 +5,11 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
 use bytes::BytesMut;
-use io_uring::opcode;
-use io_uring::types::Fd;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
@@ -34,7 +31,7 @@ impl Socket {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         let stream = Arc::new(stream);
-        let (arrivals, owes_turn) = (Arrivals::watch(&stream), Cell::new(false));
+        let (arrivals, owes_turn) = (Arrivals::watch(&stream)?, Cell::new(false));
         Ok(Self {
             stream,
             arrivals,
@@ -115,9 +112,7 @@ impl Socket {
     }
 
     pub async fn writable(&self) -> io::Result<()> {
-        let entry = opcode::PollAdd::new(Fd(self.stream.as_raw_fd()), libc::POLLOUT as u32);
-        // SAFETY: the socket is held.
-        unsafe { driver::submit(entry.build(), Arc::clone(&self.stream)) }.await.0.map(drop)
+        self.arrivals.room().await
     }
 
     /// The bytes that an attempt sent; or none, after waiting for the room that it lacked.

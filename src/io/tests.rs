@@ -26,7 +26,7 @@ fn noise(length: usize) -> Vec<u8> {
 /// Would never end if the busy task kept the ring from being submitted.
 #[test]
 fn a_task_that_takes_turns_does_not_starve_the_ring() {
-    Ring::new().unwrap().block_on(async {
+    Ring::for_tests().block_on(async {
         let written = Rc::new(Cell::new(false));
         let writer = Rc::clone(&written);
         tokio::task::spawn_local(async move {
@@ -49,7 +49,7 @@ fn parts_longer_than_one_step_are_written_whole_on_the_ring_and_off_it() {
     let file = Arc::new(tempfile::tempfile().unwrap());
     let bytes: Bytes = (0..10_000_000u32).map(|n| (n % 251) as u8).collect();
     let parts = vec![bytes.slice(..61), bytes.slice(61..9_000_000), bytes.slice(9_000_000..)];
-    Ring::new().unwrap().block_on(ring::write_all_at(&file, Position(0), parts)).unwrap();
+    Ring::for_tests().block_on(ring::write_all_at(&file, Position(0), parts)).unwrap();
     let mut stored = Vec::new();
     (&*file).read_to_end(&mut stored).unwrap();
     assert!(stored == bytes);
@@ -59,7 +59,7 @@ fn parts_longer_than_one_step_are_written_whole_on_the_ring_and_off_it() {
 fn more_parts_than_one_writev_takes_are_written_in_order() {
     let (file, bytes) = (Arc::new(tempfile::tempfile().unwrap()), noise(30_000));
     let parts = bytes.chunks(10).flat_map(|part| [Bytes::copy_from_slice(part), Bytes::new()]);
-    Ring::new().unwrap().block_on(ring::write_all_at(&file, Position(2), parts.collect())).unwrap();
+    Ring::for_tests().block_on(ring::write_all_at(&file, Position(2), parts.collect())).unwrap();
     let mut read = Vec::new();
     (&*file).read_to_end(&mut read).unwrap();
     assert!(read[2..] == bytes);
@@ -68,12 +68,12 @@ fn more_parts_than_one_writev_takes_are_written_in_order() {
 #[test]
 fn more_operations_than_the_queues_hold_all_complete() {
     let turns = (0..10_000).map(|_| ring::take_turn());
-    assert_eq!(Ring::new().unwrap().block_on(futures_util::future::join_all(turns)).len(), 10_000);
+    assert_eq!(Ring::for_tests().block_on(futures_util::future::join_all(turns)).len(), 10_000);
 }
 
 #[test]
 fn dropping_a_socket_closes_it_despite_its_watch() {
-    Ring::new().unwrap().block_on(async {
+    Ring::for_tests().block_on(async {
         let (socket, mut peer) = connected();
         ring::take_turn().await;
         drop(socket);
@@ -87,7 +87,7 @@ fn ranges_small_and_large_cached_and_cold_arrive_whole() {
     file.write_all(&bytes).and_then(|()| file.sync_all()).unwrap();
     let file = Arc::new(file);
     let ranges = [(1, 1), (4000, 70_000), (12_345, 8 << 20)];
-    let reader = Ring::new().unwrap().block_on(async move {
+    let reader = Ring::for_tests().block_on(async move {
         let (socket, mut peer) = connected();
         let reader = std::thread::spawn(move || {
             let mut read = Vec::new();

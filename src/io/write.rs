@@ -12,8 +12,10 @@ use bytes::{Buf, Bytes};
 use io_uring::opcode;
 use io_uring::types::{Fd, FsyncFlags};
 use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+use smallvec::SmallVec;
 
-use super::driver::{Operation, submit};
+use super::blocking::{self, Lane};
+use super::driver::{Operation, has_ring, submit};
 use crate::types::Position;
 
 /// On ext4 the ring hands every buffered write to a kernel worker on the same CPU, which measures
@@ -44,6 +46,11 @@ pub async fn write_all_at(
     while !parts.is_empty() {
         let written = match write_at_once(file, position, &parts) {
             Some(result) => result?,
+            None if !has_ring() => {
+                let (file, held) = (Arc::clone(file), parts.clone());
+                let write = move || write_step(&file, position, &held);
+                Box::pin(blocking::run(Lane::Foreground, write)).await?
+            }
             None => {
                 let (result, held) = write_on_ring(file, position, parts).await;
                 parts = held.0;
@@ -83,13 +90,17 @@ fn write_at_once(
     if bytes >= ALLOCATED_WRITE_BYTES_MIN {
         allocate_on_ext4(file, position, bytes);
     }
-    let slices: Vec<_> = next_step(parts).map(IoSlice::new).collect();
-    let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(file, &slices, position.0));
+    let written = write_step(file, position, parts);
     let took = started.elapsed();
     if took > STALL + STALL * bytes as u32 / STEP_BYTES as u32 {
         RING_ONLY_UNTIL.set(Some(started + took * STALL_PENALTY));
     }
-    Some(written.map_err(io::Error::from))
+    Some(written)
+}
+
+fn write_step(file: &File, position: Position, parts: &VecDeque<Bytes>) -> io::Result<usize> {
+    let slices: SmallVec<[_; 16]> = next_step(parts).map(IoSlice::new).collect();
+    Ok(rustix::io::retry_on_intr(|| rustix::io::pwritev(file, &slices, position.0))?)
 }
 
 /// Left to itself, ext4 reserves a write's blocks one by one, which is a fifth of the write's cost.
@@ -127,6 +138,10 @@ fn consume(parts: &mut VecDeque<Bytes>, mut bytes: usize) {
 }
 
 pub async fn sync_data(file: &Arc<File>) -> io::Result<()> {
+    if !has_ring() {
+        let file = Arc::clone(file);
+        return blocking::run(Lane::Foreground, move || file.sync_data()).await;
+    }
     let entry = opcode::Fsync::new(Fd(file.as_raw_fd())).flags(FsyncFlags::DATASYNC).build();
     // SAFETY: the file is held.
     unsafe { submit(entry, Arc::clone(file)) }.await.0.map(drop)

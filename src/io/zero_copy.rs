@@ -62,7 +62,8 @@ impl Socket {
         while rest.length > 0 {
             let step = FileRange { length: rest.length.min(PIPE_BYTES), ..rest.clone() };
             let is_warm = self.is_warm(&step);
-            let wants_pipe = !is_warm || step.length >= SPLICED_BYTES_MIN;
+            let wants_pipe =
+                if is_warm { step.length >= SPLICED_BYTES_MIN } else { driver::has_ring() };
             let sent = match wants_pipe.then(|| PIPES.with_borrow_mut(Pipes::take)).flatten() {
                 Some(pipe) => self.splice(pipe, &step, is_warm, rest.length).await?,
                 None => {

@@ -9,6 +9,7 @@
 
 mod aborts;
 mod append;
+mod check;
 mod checkpoint;
 mod compaction;
 mod descriptors;
@@ -45,7 +46,7 @@ pub use error::{Damage, LogError};
 pub use gaps::{Gaps, Widening};
 pub use index::IndexKind;
 pub use read::{Located, ReadPlan, TimePlan};
-pub use recovery::Derived;
+pub use recovery::{Derived, Findings};
 pub use retention::Retention;
 pub use scan::{Flaw, Scanner};
 pub use segment::base_offset_of;
@@ -86,6 +87,8 @@ pub struct Log {
     swap: Option<Swap>,
     /// Every read plan holds this, so that a swap can wait for those made before it.
     readers: Arc<()>,
+    /// What opening it brought to light.
+    pub findings: Findings,
 }
 
 /// Where a batch lies in its segment.

@@ -34,7 +34,7 @@ pub struct ReadPlan {
 
 /// The way to the batch that holds an offset or, if that is in a gap, to the next.
 #[derive(Clone, Copy)]
-enum Seek {
+pub(super) enum Seek {
     Found(Placed),
     Search(Offset, Floor),
 }
@@ -71,7 +71,7 @@ impl Log {
         empty.last().map_or(from, |summary| summary.end)
     }
 
-    fn seek(&self, segment: &Segment, offset: Offset) -> Seek {
+    pub(super) fn seek(&self, segment: &Segment, offset: Offset) -> Seek {
         match self.recent.front().filter(|oldest| oldest.base_offset <= offset) {
             Some(_) => Seek::Found(self.recent[self.recent.partition_point(|it| it.end <= offset)]),
             None => {
@@ -125,7 +125,7 @@ impl ReadPlan {
     }
 }
 
-fn find(
+pub(super) fn find(
     files: &Files,
     scanner: &mut Scanner,
     seek: Seek,

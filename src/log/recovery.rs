@@ -37,6 +37,13 @@ pub trait Derived: Default {
     fn needed_batches(&self) -> Vec<Offset>;
 }
 
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub was_cut: bool,
+    /// Damage that does not keep the records from being read.
+    pub damage: Option<Damage>,
+}
+
 struct Recovery {
     folder: Arc<Path>,
     index_interval_bytes: u64,
@@ -142,6 +149,7 @@ impl Recovery {
             progress,
             swap: None,
             readers: Arc::default(),
+            findings: Findings::default(),
         };
         Ok((log, derived))
     }
@@ -242,6 +250,7 @@ impl Recovery {
         loop {
             let flaw = self.replay_active(log, derived)?;
             if flaw.is_some() || later.front().is_some_and(|&next| next != log.end()) {
+                log.findings.was_cut = true;
                 return self.cut_torn_tail(log, flaw, later);
             }
             let Some(next) = later.pop_front() else { return Ok(()) };
@@ -277,6 +286,12 @@ impl Recovery {
                     return Ok(Some(flaw));
                 }
             };
+            // The checksum does not cover the epoch.
+            if header.leader_epoch < log.epochs.at(end + -1) {
+                let cause = "its leader epoch is below the last batch's".to_owned();
+                log.findings.damage =
+                    Some(Damage { file: path.clone(), position: at, offset: end, cause });
+            }
             log.observe(&header, self.index_interval_bytes, self.now);
             let marker = scanner.marker(at, &header).at(&path)?;
             if let Some(aborted) = derived.observe_marked(&header, marker, self.now) {

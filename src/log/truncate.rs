@@ -24,10 +24,12 @@ pub fn truncate(folder: &Path, end: Offset) -> Result<Offset, LogError> {
     let later = bases.split_off(bases.partition_point(|&base| base <= end).max(1).min(bases.len()));
     let base = bases.last().copied().unwrap_or(end);
     let path = segment::path_of(folder, base, LOG);
-    let (position, end, _) = if bases.is_empty() {
-        (Position(0), end, None)
-    } else {
-        good_part(&path, base, end, gaps)?
+    let kept = (!bases.is_empty()).then(|| good_part(&path, base, end, gaps)).transpose()?;
+    let (position, end) = match kept {
+        // Cutting there would drop records that the caller counts on keeping.
+        Some((at, next, Some(flaw))) if next < end => return Err(flaw.in_file(&path, at, next)),
+        Some((position, next, _)) => (position, next),
+        None => (Position(0), end),
     };
 
     rewind_checkpoint(folder, &bases, end)?;

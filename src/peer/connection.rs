@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{PROTOCOL_VERSION, PeerError};
+use super::{PeerError, VERSIONS};
 use crate::tls::Transport;
 
 const MAGIC: [u8; 8] = *b"ringroad";
@@ -17,11 +17,15 @@ pub(super) const GREETING_BYTES_MAX: usize = 16 << 10;
 /// The largest message is a snapshot, at under 200 bytes for each partition.
 const MESSAGE_BYTES_MAX: usize = 512 << 20;
 
-pub struct Connection(Box<dyn Transport>);
+pub struct Connection {
+    transport: Box<dyn Transport>,
+    /// As agreed in the greeting.
+    pub version: u16,
+}
 
 impl Connection {
     pub fn new(transport: Box<dyn Transport>) -> Self {
-        Self(transport)
+        Self { transport, version: *VERSIONS.start() }
     }
 
     /// Sends this side's greeting, and reads the other's.
@@ -29,18 +33,23 @@ impl Connection {
         &mut self,
         greeting: &impl Serialize,
     ) -> Result<T, PeerError> {
-        self.write(&[&MAGIC[..], &PROTOCOL_VERSION.to_be_bytes(), &frame(greeting)?].concat())
-            .await?;
+        let own = frame(&(greeting, VERSIONS.end()))?;
+        self.write(&[&MAGIC[..], &VERSIONS.start().to_be_bytes(), &own].concat()).await?;
         self.expect(MAGIC).await?;
-        match self.0.read_u16().await.map_err(read_error)? {
-            PROTOCOL_VERSION => {}
-            other => return Err(PeerError::Version(other)),
+        let oldest = self.transport.read_u16().await.map_err(read_error)?;
+        let bytes = self.receive_bytes(GREETING_BYTES_MAX).await?;
+        let (theirs, rest) = postcard::take_from_bytes(&bytes)?;
+        // A node that speaks only version 1 names no newest.
+        let newest = if rest.is_empty() { oldest } else { postcard::from_bytes(rest)? };
+        self.version = newest.min(*VERSIONS.end());
+        if self.version < oldest.max(*VERSIONS.start()) {
+            return Err(PeerError::Versions(oldest..=newest));
         }
-        self.receive_within(GREETING_BYTES_MAX).await
+        Ok(theirs)
     }
 
     pub(super) async fn expect(&mut self, magic: [u8; 8]) -> Result<(), PeerError> {
-        match self.0.read_u64().await.map_err(read_error)?.to_be_bytes() {
+        match self.transport.read_u64().await.map_err(read_error)?.to_be_bytes() {
             theirs if theirs == magic => Ok(()),
             MAGIC | LOGIN_MAGIC => Err(PeerError::OtherProtection),
             _ => Err(PeerError::Stranger),
@@ -48,8 +57,8 @@ impl Connection {
     }
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), PeerError> {
-        self.0.write_all(bytes).await?;
-        Ok(self.0.flush().await?)
+        self.transport.write_all(bytes).await?;
+        Ok(self.transport.flush().await?)
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), PeerError> {
@@ -62,7 +71,7 @@ impl Connection {
 
     /// Resolves when the peer hangs up, or speaks out of turn.
     pub async fn ended(&mut self) {
-        let _ = self.0.read_u8().await;
+        let _ = self.transport.read_u8().await;
     }
 
     /// Whether an idle connection is still of use.
@@ -74,15 +83,19 @@ impl Connection {
         &mut self,
         limit: usize,
     ) -> Result<T, PeerError> {
-        let length = self.0.read_u32().await.map_err(read_error)? as usize;
+        Ok(postcard::from_bytes(&self.receive_bytes(limit).await?)?)
+    }
+
+    async fn receive_bytes(&mut self, limit: usize) -> Result<Vec<u8>, PeerError> {
+        let length = self.transport.read_u32().await.map_err(read_error)? as usize;
         if length > limit {
             return Err(PeerError::TooLong(length));
         }
         let mut bytes = Vec::with_capacity(length.min(GREETING_BYTES_MAX));
-        if (&mut self.0).take(length as u64).read_to_end(&mut bytes).await? < length {
+        if (&mut self.transport).take(length as u64).read_to_end(&mut bytes).await? < length {
             return Err(PeerError::Closed);
         }
-        Ok(postcard::from_bytes(&bytes)?)
+        Ok(bytes)
     }
 }
 

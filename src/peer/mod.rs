@@ -1,8 +1,10 @@
 //! Connections to a controller's listener: a greeting, then requests that are answered in turn.
 //!
-//! After TLS and a login, where the listener has them, each side opens with `ringroad`, the protocol's version and a greeting. Every message is a
-//! 32-bit length and that many bytes of `postcard`, so any change to a message's type needs a new
-//! version. Nothing is allocated for bytes that have not arrived.
+//! After TLS and a login, where the listener has them, each side opens with `ringroad`, the oldest
+//! version that it speaks, and a message that holds its greeting and then the newest version. Both
+//! go on in the newest that they share. Every message is a 32-bit length and that many bytes of
+//! `postcard`, so any change to a message's type needs a new version, and the greetings never
+//! change. Nothing is allocated for bytes that have not arrived.
 
 mod client;
 mod connection;
@@ -13,6 +15,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +25,8 @@ use crate::types::{ClusterId, Incarnation, NodeId, VoterId};
 pub use client::{Client, greet};
 pub use connection::Connection;
 
-const PROTOCOL_VERSION: u16 = 1;
+/// Version 2 adds ACLs, SCRAM users, quotas and repairs.
+pub const VERSIONS: RangeInclusive<u16> = 1..=2;
 
 /// What the side that connects says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,8 +89,8 @@ pub enum PeerError {
     Login(String),
     #[error("User:{} lacks ClusterAction on the cluster; see super.users", .0.escape_debug())]
     Forbidden(String),
-    #[error("it speaks version {0} of the controllers' protocol, and this node {PROTOCOL_VERSION}")]
-    Version(u16),
+    #[error("it speaks versions {0:?} of the controllers' protocol, and this node {VERSIONS:?}")]
+    Versions(RangeInclusive<u16>),
     #[error("a message of {0} bytes is above the limit")]
     TooLong(usize),
     #[error("a message cannot be read: {0}")]

@@ -54,3 +54,21 @@ async fn nothing_is_asked_of_another_cluster_or_of_another_voter_at_the_address(
     let mut mistaken = client(&address, cluster, Purpose::Raft(3.into()));
     assert!(matches!(mistaken.call::<u32>(&7u32, PATIENCE).await, Err(PeerError::OtherVoter)));
 }
+
+#[tokio::test]
+async fn both_sides_go_on_in_the_newest_version_that_they_share() {
+    use tokio::io::AsyncWriteExt;
+    let (next, after) = (*VERSIONS.end() as u8 + 1, *VERSIONS.end() as u8 + 2);
+    let cases: [(u8, &[u8], _); _] =
+        [(1, &[], Some(1)), (1, &[after, 9], Some(*VERSIONS.end())), (next, &[after], None)];
+    for (oldest, ending, agreed) in cases {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let ours = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut theirs, _) = listener.accept().await.unwrap();
+        let opening = [0, oldest, 0, 0, 0, 1 + ending.len() as u8, 7];
+        theirs.write_all(&[b"ringroad", &opening[..], ending].concat()).await.unwrap();
+        let mut connection = Connection::new(Box::new(ours));
+        let greeting = connection.greet::<u8>(&()).await.ok();
+        assert_eq!(greeting.map(|it| (it, connection.version)), agreed.map(|it| (7, it)));
+    }
+}

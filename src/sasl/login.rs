@@ -70,7 +70,7 @@ impl Login {
         self.begin_with(fresh_nonce())
     }
 
-    pub(super) fn begin_with(&self, nonce: String) -> (Attempt, Vec<u8>) {
+    pub(crate) fn begin_with(&self, nonce: String) -> (Attempt, Vec<u8>) {
         let Account { mechanism, user, password, .. } = &*self.0;
         let (state, token) = match *mechanism {
             Mechanism::Plain => (State::Plain, format!("\0{user}\0{}", password.expose())),

@@ -1,13 +1,13 @@
 //! Starts one pinned thread, with its own ring, for each core.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::thread;
 
 use tokio::sync::Semaphore;
 
 use super::ServeError;
-use crate::config::NodeConfig;
-use crate::io::ring::Ring;
+use crate::config::{IoChoice, NodeConfig};
+use crate::io::ring::{Engine, Ring};
 use crate::replication;
 use crate::shard::{CLEANER_SHARES, Mailboxes, Shard};
 
@@ -32,7 +32,7 @@ pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, Serv
     for (core, &cpu) in mailboxes.cores().zip(cpus) {
         let (mailboxes, config, report) = (mailboxes.clone(), Arc::clone(config), report.clone());
         let cleaners = Arc::clone(&cleaners);
-        let run = move || match Ring::pinned_to(cpu) {
+        let run = move || match ring_on(cpu, config.io) {
             Ok(ring) => {
                 let _ = report.send(Ok(()));
                 ring.block_on(async {
@@ -42,7 +42,7 @@ pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, Serv
                     shard.run(cleaners).await;
                 });
             }
-            Err(error) => drop(report.send(Err(ServeError::Ring(error)))),
+            Err(error) => drop(report.send(Err(error))),
         };
         thread::Builder::new()
             .name(format!("core-{core}"))
@@ -51,4 +51,17 @@ pub fn start(cpus: &[usize], config: &Arc<NodeConfig>) -> Result<Mailboxes, Serv
     }
     reports.iter().take(cpus.len()).collect::<Result<(), _>>()?;
     Ok(mailboxes)
+}
+
+fn ring_on(cpu: usize, choice: IoChoice) -> Result<Ring, ServeError> {
+    static WARNED: Once = Once::new();
+    if choice != IoChoice::Epoll {
+        match Ring::pinned_to(cpu, Engine::Uring).map_err(ServeError::Ring) {
+            Err(error) if choice == IoChoice::Auto => {
+                WARNED.call_once(|| tracing::warn!("{error}. Using epoll, which takes more CPU"));
+            }
+            made => return made,
+        }
+    }
+    Ring::pinned_to(cpu, Engine::Epoll).map_err(ServeError::Resources)
 }

@@ -11,6 +11,7 @@ mod listen;
 mod reconcile;
 mod recovery;
 mod relocate;
+mod repair;
 mod steward;
 
 use std::convert::Infallible;

@@ -18,13 +18,14 @@ use tokio::time::sleep;
 use super::ServeError;
 use super::core_balance::{CoreBalancer, Move};
 use super::relocate::{Event, Moved, Relocator, settle_arrivals};
+use super::repair::Repairs;
 use crate::cluster::Cluster;
 use crate::config::{Layers, LiveConfig, NodeConfig};
 use crate::io::file::sync_path;
 use crate::log::LogError;
 use crate::log::folder::{self, Listing, Retirement};
 use crate::metadata::{Generation, Image, Topic};
-use crate::shard::{Assignment, Home, Mailboxes, Notice, Notices, Route, Shard, View};
+use crate::shard::{Assignment, Home, Mailboxes, Notice, Notices, Opened, Route, Shard, View};
 use crate::types::{CoreId, PartitionId};
 
 /// How soon a log that lacked space or descriptors is opened again.
@@ -49,6 +50,7 @@ pub struct Reconciler {
     found: HashMap<PartitionId, usize>,
     to_reopen: Vec<PartitionId>,
     relocator: Relocator,
+    repairs: Repairs,
 }
 
 impl Reconciler {
@@ -60,9 +62,11 @@ impl Reconciler {
     ) -> Self {
         let told = cluster.clone();
         let (relocator, relocate) = Relocator::new(mailboxes, folders);
+        let (repairs, repair) = Repairs::new(config.node_id);
         let notices = Arc::new(move |notice| match notice {
             Notice::Report(epoch, report) => told.report(epoch, report),
             Notice::DiskFault => told.note_write_error(),
+            Notice::Damaged(id) => _ = repair.send(id),
             Notice::Folders(request) => drop(relocate.send(request)),
         });
         Self {
@@ -78,6 +82,7 @@ impl Reconciler {
             found: HashMap::default(),
             to_reopen: Vec::new(),
             relocator,
+            repairs,
         }
     }
 
@@ -142,6 +147,7 @@ impl Reconciler {
             if image.version() != self.view.image.version() {
                 self.apply(image).await;
             }
+            self.repair().await;
             tokio::select! {
                 biased;
                 () = &mut stop => return,
@@ -150,6 +156,7 @@ impl Reconciler {
                     self.abandon(folder, &error);
                     probe = Box::pin(next_failure(self.sound_folders()));
                 }
+                () = self.repairs.due() => {}
                 event = self.relocator.next_event() => self.relocate(event).await,
                 () = sleep(REOPEN_DELAY), if !self.to_reopen.is_empty() => {
                     let ids = std::mem::take(&mut self.to_reopen);
@@ -197,6 +204,17 @@ impl Reconciler {
         self.delete(old.routes().filter(is_changed), has_left).await;
         self.relocator.review(&self.view).await;
         self.cluster.reconciled(image.version());
+    }
+
+    async fn repair(&mut self) {
+        let view = self.view.clone();
+        for id in self.repairs.take_ready(&view) {
+            self.relocator.cancel(&view, vec![id]).await;
+            if self.repairs.set_aside(id, &view, &self.mailboxes, &self.folders).await {
+                self.open(&view, vec![id], Attempt::First).await;
+            }
+        }
+        self.repairs.review(&view, &self.mailboxes, &self.cluster).await;
     }
 
     async fn relocate(&mut self, event: Event) {
@@ -260,21 +278,29 @@ impl Reconciler {
             Some((id, folder, opened))
         };
         let opening: Vec<_> = ids.into_iter().filter_map(open).collect();
+        let mut was_cut = false;
         for (id, folder, opened) in opening {
             match opened.await {
-                Ok(()) => {}
+                Ok(opened) => was_cut |= opened == Opened::Cut,
                 Err(error) if error.is_shortage() => {
                     if attempt == Attempt::First {
                         tracing::error!("{error}; the partition is offline until there is room");
                     }
                     self.to_reopen.push(id);
                 }
-                Err(LogError::Damaged(damage)) => tracing::error!(
-                    "{damage}. The partition is offline and nothing was cut. Restore the file, or \
-                     stop the node and run `ringroad repair-log {folder:?}`"
-                ),
+                Err(LogError::Damaged(damage)) => {
+                    tracing::error!(
+                        "{damage}. The partition is offline and nothing was cut. It is copied anew \
+                         if another replica leads. If none can, restore the file, or stop the node \
+                         and run `ringroad repair-log {folder:?}`"
+                    );
+                    self.repairs.add(id);
+                }
                 Err(error) => tracing::error!("{error}; the partition is offline"),
             }
+        }
+        if was_cut {
+            self.cluster.note_cut_log().await;
         }
     }
 

@@ -22,9 +22,7 @@ use crate::io::blocking;
 use crate::log::LogError;
 use crate::log::folder::{self, Listing};
 use crate::log::relocation::{FutureLog, Reach, leave_behind};
-use crate::shard::{
-    Answer, FolderRequest, FutureReplica, Home, Mailboxes, Switched, Throttle, View,
-};
+use crate::shard::{Answer, FolderRequest, FutureReplica, Mailboxes, Switched, Throttle, View};
 use crate::types::{Offset, PartitionId};
 
 /// Writes wait while the last bytes are copied. The allowance doubles with each pass, from the
@@ -93,7 +91,7 @@ impl Relocator {
         let mut useless = Vec::new();
         for (to, futures) in futures.into_iter().enumerate() {
             for (id, path) in futures {
-                let is_wanted = home_of(view, id).is_some_and(|home| home.folder != to)
+                let is_wanted = view.home_of(id).is_some_and(|home| home.folder != to)
                     && !self.moves.contains_key(&id);
                 if !is_wanted || self.begin(view, id, to).await.is_err() {
                     useless.push(path);
@@ -112,7 +110,7 @@ impl Relocator {
     pub async fn review(&mut self, view: &View) {
         self.throttle.send_replace(view.throttles.folders.clone());
         self.preferred.retain(|&id, _| view.image.partition(id).is_some());
-        let gone = self.moves.keys().copied().filter(|&id| home_of(view, id).is_none());
+        let gone = self.moves.keys().copied().filter(|&id| view.home_of(id).is_none());
         self.cancel(view, gone.collect()).await;
         self.start_passes(view).await;
     }
@@ -158,7 +156,7 @@ impl Relocator {
     async fn begin(&mut self, view: &View, id: PartitionId, to: usize) -> Answer<()> {
         let route = view.by_id(id.topic).ok().filter(|_| view.image.partition(id).is_some());
         let name = &route.ok_or(ResponseError::UnknownTopicOrPartition)?.topic.name;
-        let Some(home) = home_of(view, id) else {
+        let Some(home) = view.home_of(id) else {
             self.preferred.insert(id, to);
             return Err(ResponseError::ReplicaNotAvailable);
         };
@@ -186,7 +184,7 @@ impl Relocator {
         shown.map(drop)
     }
 
-    async fn cancel(&mut self, view: &View, ids: Vec<PartitionId>) {
+    pub async fn cancel(&mut self, view: &View, ids: Vec<PartitionId>) {
         let mut copies = Vec::new();
         for id in ids {
             let Some(cancelled) = self.moves.shift_remove(&id) else { continue };
@@ -212,7 +210,7 @@ impl Relocator {
         id: PartitionId,
         future: Option<Arc<FutureReplica>>,
     ) -> Answer<Reach> {
-        let home = home_of(view, id).ok_or(ResponseError::ReplicaNotAvailable)?;
+        let home = view.home_of(id).ok_or(ResponseError::ReplicaNotAvailable)?;
         self.mailboxes.call(home.core, async move |shard| shard.show_future(id, future)).await
     }
 
@@ -235,7 +233,7 @@ impl Relocator {
     async fn finish_pass(&mut self, view: &View, pass: Pass) -> Option<Moved> {
         let Pass { id, is_cancelled, outcome } = pass;
         self.copying.remove(&id);
-        let home = home_of(view, id).filter(|_| !is_cancelled.load(Relaxed))?;
+        let home = view.home_of(id).filter(|_| !is_cancelled.load(Relaxed))?;
         let going = &mut self.moves[&id];
         let allowed = going.last_bytes;
         going.last_bytes = LAST_BYTES.1.min(2 * allowed);
@@ -317,10 +315,6 @@ impl Move {
             Pass { id, is_cancelled, outcome }
         }
     }
-}
-
-fn home_of(view: &View, id: PartitionId) -> Option<Home> {
-    *view.by_id(id.topic).ok()?.homes.get(usize::try_from(id.index).ok()?)?
 }
 
 /// Ends the moves that a crash interrupted after their copy had taken over. Blocks.

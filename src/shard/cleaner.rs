@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::damage::Doubted;
 use super::replica::{State, Status};
 use super::{Replica, Shard, now};
 use crate::io::blocking::{self, Lane};
@@ -145,6 +146,9 @@ impl Replica {
         if let Err(halt) = outcome {
             let folder = state.log.folder();
             tracing::error!("{folder:?} was not compacted: {halt}; trying again in {delay:?}");
+            if delay == FAULT_RETRY_DELAY {
+                self.doubt(state, Doubted::All);
+            }
         }
     }
 

@@ -18,6 +18,7 @@ impl Replica {
     pub(super) fn adopt_view(self: &Rc<Self>) {
         let (view, state) = (self.core.view(), &mut *self.state.borrow_mut());
         let Some(partition) = view.image.partition(self.id) else { return };
+        self.give_way_if_damaged(state);
         if let Ok(route) = view.by_id(self.id.topic)
             && route.config != state.config
         {

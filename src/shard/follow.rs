@@ -1,5 +1,6 @@
 //! A follower's side of a replica: where to fetch from, and what to do with the leader's answer.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use super::{Replica, now};
 use crate::io::blocking::{self, Lane};
 use crate::log::{self, Gaps, Log, LogError};
 use crate::partition::{self, Correction, Duty, Fetched, Producers};
-use crate::record::{self, Batch, HeaderError};
+use crate::record::{self, Batch, BatchView, HeaderError};
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 /// What a follower tells its leader. Everything before `offset` is as safe as the topic asks.
@@ -56,6 +57,8 @@ pub enum BadAnswer {
     Checksum(Offset),
     #[error("a batch begins at offset {found} where {expected} was due")]
     Misplaced { found: Offset, expected: Offset },
+    #[error("the batch at offset {0} has a leader epoch that it cannot have been written in")]
+    Epoch(Offset),
     #[error("it calls offset {0} out of range, though its log starts no later")]
     OutOfRange(Offset),
 }
@@ -112,7 +115,7 @@ impl Replica {
             (LeaderSays::Records { bytes, high_watermark, log_start }, _) => {
                 let next =
                     if let Some(Correction::Restart(at)) = correction { at } else { asked.offset };
-                state.queue.extend(checked_batches(&bytes, next, state.log.gaps())?);
+                state.queue.extend(checked_batches(&bytes, next, asked, state.log.gaps())?);
                 state.leader_marks = Some((high_watermark, log_start));
                 state.counters.bytes_from_leader += bytes.len() as u64;
                 state.counters.copy_requests += u64::from(!bytes.is_empty());
@@ -201,27 +204,42 @@ impl Replica {
     }
 }
 
-/// The whole batches of `bytes`, which must be intact and come after `next`.
+/// The whole batches of `bytes`, as far as they are intact and come after `next`. A bad one is an
+/// error only if it is the first, so that the leader is asked for just that one again and again.
 ///
 /// The leader vouches for a gap before the first, having looked that batch up. A later gap may be
 /// damage that it has not seen, so unless `gaps` expects one, the rest is left for the next fetch.
-fn checked_batches(bytes: &Bytes, mut next: Offset, gaps: Gaps) -> Result<Vec<Batch>, BadAnswer> {
-    let mut batches = Vec::new();
+fn checked_batches(
+    bytes: &Bytes,
+    mut next: Offset,
+    asked: FetchPosition,
+    gaps: Gaps,
+) -> Result<Vec<Batch>, BadAnswer> {
+    let (mut batches, mut epochs) = (Vec::new(), asked.last_epoch..=asked.epoch);
     for batch in record::batches(bytes) {
-        let batch = batch?;
-        let (header, found) = (batch.header, batch.header.base_offset);
-        if !batch.checksum_holds() || header.last_offset_delta < 0 {
-            return Err(BadAnswer::Checksum(found));
-        }
-        // No segment spans more offsets than this.
-        if found < next || header.last_offset() - next > i64::from(i32::MAX) {
-            return Err(BadAnswer::Misplaced { found, expected: next });
-        }
-        if !batches.is_empty() && !gaps.lets_follow(next, found) {
-            break;
-        }
-        next = header.next_offset();
+        let batch = match batch.map_err(BadAnswer::from).and_then(|it| checked(it, next, &epochs)) {
+            Err(error) if batches.is_empty() => return Err(error),
+            Ok(it) if batches.is_empty() || gaps.lets_follow(next, it.header.base_offset) => it,
+            _ => break,
+        };
+        (next, epochs) = (batch.header.next_offset(), batch.header.leader_epoch..=asked.epoch);
         batches.push(batch.share(bytes));
     }
     Ok(batches)
+}
+
+fn checked<'a>(
+    batch: BatchView<'a>,
+    next: Offset,
+    epochs: &RangeInclusive<LeaderEpoch>,
+) -> Result<BatchView<'a>, BadAnswer> {
+    let (header, found) = (batch.header, batch.header.base_offset);
+    if !batch.checksum_holds() || header.last_offset_delta < 0 {
+        return Err(BadAnswer::Checksum(found));
+    }
+    // No segment spans more offsets than this.
+    if found < next || header.last_offset() - next > i64::from(i32::MAX) {
+        return Err(BadAnswer::Misplaced { found, expected: next });
+    }
+    if epochs.contains(&header.leader_epoch) { Ok(batch) } else { Err(BadAnswer::Epoch(found)) }
 }

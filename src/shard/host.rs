@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
+use super::damage::Doubted;
 use super::replica::{State, Status};
 use super::{Answer, Replica, Shard, Slot, View, now};
 use crate::coordinator::{self, Machine, Now, Release, Reply, Tick, TopicChanges, Unreadable};
@@ -198,6 +199,7 @@ impl Replica {
                 Err(_) if host.has_ended.get() => {}
                 Err(error) => {
                     tracing::error!("cannot load {:?}: {error}; trying again", self.folder());
+                    self.doubt(&mut self.state.borrow_mut(), Doubted::All);
                     delay = RETRY_DELAYS.1.min(delay * 2);
                 }
             }

@@ -7,6 +7,7 @@ mod append;
 mod ask;
 mod cleaner;
 mod core;
+mod damage;
 mod duty;
 mod flush;
 mod follow;
@@ -65,6 +66,13 @@ const BUFFER_RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 /// Each replica that begins to follow, with its leader. An image adds each replica once at most.
 pub type Followers = mpsc::UnboundedReceiver<(NodeId, Weak<Replica>)>;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opened {
+    Whole,
+    /// Less a torn tail.
+    Cut,
+}
+
 pub struct Shard {
     core: Rc<Core>,
     view: RefCell<Rc<View>>,
@@ -96,6 +104,9 @@ impl Shard {
         spawn_local(async move { core.keep_time().await });
         spawn_local(Rc::clone(&self).hand_over_tallies());
         spawn_local(Rc::clone(&self).clean(cleaners));
+        if let Some(interval) = config.scrub_interval {
+            spawn_local(Rc::clone(&self).scrub(interval));
+        }
         spawn_local(async {
             loop {
                 tokio::time::sleep(BUFFER_RELEASE_INTERVAL).await;
@@ -143,25 +154,40 @@ impl Shard {
     }
 
     /// Recovers or creates a partition's log. If that fails, its requests get a storage error.
-    pub async fn open(&self, assignment: Assignment) -> Result<(), LogError> {
+    pub async fn open(&self, assignment: Assignment) -> Result<Opened, LogError> {
         let id = assignment.id;
         let opened = Replica::open(assignment, Rc::clone(&self.core)).await;
         self.replicas.borrow_mut().insert(id, opened.as_ref().ok().cloned());
-        match &opened {
-            Ok(replica) => {
-                self.core.end_trouble(id);
-                replica.adopt_view();
-            }
-            Err(error) if error.is_shortage() => self.core.note_trouble(id, Trouble::Shortage),
-            Err(_) => self.core.note_trouble(id, Trouble::Failure),
+        let replica = opened.inspect_err(|error| {
+            let trouble = if error.is_shortage() { Trouble::Shortage } else { Trouble::Failure };
+            self.core.note_trouble(id, trouble);
+        })?;
+        self.core.end_trouble(id);
+        let findings = std::mem::take(&mut replica.state.borrow_mut().log.findings);
+        if let Some(damage) = findings.damage {
+            replica.note_damage(&mut replica.state.borrow_mut(), damage);
         }
-        opened.map(drop)
+        replica.adopt_view();
+        Ok(if findings.was_cut { Opened::Cut } else { Opened::Whole })
+    }
+
+    pub fn is_online(&self, id: PartitionId) -> bool {
+        self.replica(id).is_ok()
     }
 
     /// Takes a partition offline, because its data folder has failed.
     pub fn abandon(&self, id: PartitionId) {
         if let Ok(replica) = self.replica(id) {
-            replica.go_offline();
+            self.core.view().notify(Notice::DiskFault);
+            replica.go_offline(&mut replica.state.borrow_mut());
+        }
+    }
+
+    /// Returns once nothing works on the files of a replica that is offline.
+    pub async fn quiesce(&self, id: PartitionId) {
+        let replica = self.replicas.borrow().get(&id).cloned();
+        if let Some(replica) = replica.flatten() {
+            replica.quiesce().await;
         }
     }
 

@@ -181,6 +181,8 @@ impl Replica {
         if offset >= visible {
             return Ok((read, None));
         }
+        let follower = if let Fetcher::Follower(node, _) = fetcher { Some(*node) } else { None };
+        self.note_read(state, follower, from);
         if !matches!(fetcher, Fetcher::Consumer { isolation: Isolation::Committed, .. }) {
             return Ok((read, Some(state.log.plan_read(from, visible))));
         }
@@ -256,7 +258,7 @@ impl Replica {
 
     /// Judges a plan that began at `from`. Meanwhile the folder may have passed to a new topic of
     /// the same name, the log may have been cut, or retention may have removed the segment.
-    fn check_read<T>(
+    pub(super) fn check_read<T>(
         &self,
         outcome: Result<T, LogError>,
         from: Offset,
@@ -272,7 +274,9 @@ impl Replica {
                 return ResponseError::OffsetOutOfRange;
             }
             // The rest of the log stays readable, and a consumer's retries do not flood the log.
-            if !std::mem::replace(&mut state.read_fault_reported, true) {
+            if let LogError::Damaged(damage) = error {
+                self.note_damage(&mut state, damage);
+            } else if !std::mem::replace(&mut state.read_fault_reported, true) {
                 tracing::error!("{error}; reads that need this part fail");
             }
             ResponseError::KafkaStorageError

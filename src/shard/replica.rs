@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::append::Waiter;
 use super::cleaner::Cleaning;
 use super::core::{Core, Trouble};
+use super::damage::Health;
 use super::host::Host;
 use super::keeper::Deletion;
 use super::open_files::Holding;
@@ -93,6 +94,7 @@ pub(super) struct State {
     /// Set when the disk is full: appends are refused until then.
     pub paused_until: Option<Instant>,
     pub read_fault_reported: bool,
+    pub health: Health,
     pub roll_wanted: bool,
     pub writer_runs: bool,
     pub keeper_runs: bool,
@@ -109,7 +111,7 @@ pub(super) enum Status {
     Online,
     /// Takes no new requests, and finishes the writes that it has queued.
     Closing,
-    /// After a disk fault. Stays so until the node restarts.
+    /// After a disk fault or damage. Stays so until the node restarts or the replica is replaced.
     Failed,
 }
 
@@ -156,6 +158,7 @@ impl Replica {
             corrections: 0,
             paused_until: None,
             read_fault_reported: false,
+            health: Health::default(),
             roll_wanted: false,
             writer_runs: false,
             keeper_runs: false,
@@ -192,16 +195,18 @@ impl Replica {
 
     /// Takes the partition offline after a disk fault.
     pub(super) fn fail(&self, error: &LogError) {
-        tracing::error!("{error}; {:?} is offline until the node restarts", self.folder());
-        self.go_offline();
+        tracing::error!("{error}; {:?} is offline", self.folder());
+        self.core.view().notify(match error {
+            LogError::Damaged(_) => Notice::Damaged(self.id),
+            _ => Notice::DiskFault,
+        });
+        self.go_offline(&mut self.state.borrow_mut());
     }
 
-    pub(super) fn go_offline(&self) {
-        self.core.view().notify(Notice::DiskFault);
-        let mut state = self.state.borrow_mut();
+    pub(super) fn go_offline(&self, state: &mut State) {
         state.status = Status::Failed;
         state.cleaning.stop();
-        self.resign(&mut state, ResponseError::KafkaStorageError);
+        self.resign(state, ResponseError::KafkaStorageError);
         self.core.note_trouble(self.id, Trouble::Failure);
     }
 

@@ -29,6 +29,8 @@ pub enum Notice {
     Report(BrokerEpoch, Report),
     /// Something that was written may have been lost.
     DiskFault,
+    /// This replica has gone offline, and needs a new log.
+    Damaged(PartitionId),
     /// A client wants these partitions in other data folders.
     Folders(FolderRequest),
 }
@@ -119,6 +121,11 @@ impl View {
 
     pub fn by_id(&self, id: TopicId) -> Answer<&Arc<Route>> {
         self.routes.by_id.get(&id).ok_or(ResponseError::UnknownTopicId)
+    }
+
+    /// `None` unless this node holds a replica.
+    pub fn home_of(&self, id: PartitionId) -> Option<Home> {
+        *self.by_id(id.topic).ok()?.homes.get(usize::try_from(id.index).ok()?)?
     }
 
     pub fn core_of(&self, id: PartitionId) -> Option<CoreId> {

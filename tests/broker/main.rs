@@ -30,6 +30,7 @@ mod quorum;
 mod reassignment;
 mod recovery;
 mod relocation;
+mod repair;
 mod replication;
 mod startup;
 mod storage;

@@ -47,8 +47,8 @@ pub fn await_isr(cluster: &Cluster, expected: &[i32]) {
 
 /// A partition's segments, end to end. One that goes meanwhile counts as empty.
 pub fn stored(node: &Node, partition: i32) -> Vec<u8> {
-    let entries = fs::read_dir(node.data().join(format!("t-{partition}"))).unwrap();
-    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    let entries = fs::read_dir(node.data().join(format!("t-{partition}"))).into_iter().flatten();
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     paths.sort();
     paths.iter().flat_map(|path| fs::read(path).unwrap_or_default()).collect()
@@ -205,21 +205,6 @@ fn a_follower_that_fell_behind_the_logs_start_catches_up() {
     let fetched = cluster[3].client().fetch("t", 0, 3);
     assert_eq!(fetched.log_start_offset, 3);
     assert_eq!(values_in(&fetched.records.unwrap())[1], (3, b"kept".to_vec()));
-}
-
-#[test]
-fn a_follower_copies_no_damaged_batch() {
-    let mut cluster = running(brokers(&["replica.fetch.backoff.ms=10"]));
-    cluster[3].kill();
-    let whole = stored(&cluster[1], 0);
-    cluster[1].client().produce("t", 0, batch(&["second"]));
-    let mut damaged = stored(&cluster[1], 0);
-    damaged[whole.len() + 65] ^= 1;
-    fs::write(cluster[1].data().join("t-0/00000000000000000000.log"), damaged).unwrap();
-    cluster.boot_all();
-    cluster[3].await_log("the batch at offset 1 does not match its checksum");
-    assert_eq!(stored(&cluster[3], 0), whole);
-    await_isr(&cluster, &[1, 2]);
 }
 
 #[test]

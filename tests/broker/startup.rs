@@ -103,7 +103,7 @@ fn a_folder_from_a_newer_release_is_refused() {
 }
 
 #[test]
-fn a_blocked_io_uring_is_explained() {
+fn a_blocked_io_uring_is_explained_and_epoll_serves_unless_it_is_forbidden() {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     // As Docker's default profile does. The filter stays on this thread and what it starts.
     let blocked = || {
@@ -112,9 +112,14 @@ fn a_blocked_io_uring_is_explained() {
         let filter =
             SeccompFilter::new(rules, allow, refuse, std::env::consts::ARCH.try_into().unwrap());
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        let mut node = Node::stopped(&[]);
+        let mut node = Node::stopped(&["ringroad.io=io_uring"]);
         assert_refused(&mut node, &["cannot use io_uring", "seccomp", "kernel.io_uring_disabled"]);
         assert!(!node.data().exists());
+        let node = Node::start(&["ringroad.io=auto", "log.flush.interval.messages=1"]);
+        node.client().create_topic("t", 1, &[]);
+        node.client().produce("t", 0, batch(&["v"]));
+        assert_eq!(node.client().read_all("t", 0), [b"v"]);
+        assert_eq!(node.log().matches("seccomp").count(), 1, "{}", node.log());
     };
     std::thread::spawn(blocked).join().unwrap();
 }

@@ -2,7 +2,7 @@
 //! limits come from whatever starts the node, and whether io_uring is open is a matter of policy.
 
 use anyhow::ensure;
-use ringroad::io::ring::Ring;
+use ringroad::io::ring::{Engine, Ring};
 
 use super::sysctl::OPEN_FILES;
 use super::{Finding, Host, cpu};
@@ -69,7 +69,7 @@ fn policy(host: &Host) -> Finding {
 fn ring(host: &Host) -> Finding {
     let why = "Whether this command can make a ring. A container's seccomp profile may forbid it.";
     let finding = Finding::new("io_uring", "works", why);
-    match host.is_this_machine().then(Ring::new) {
+    match host.is_this_machine().then(|| Ring::new(Engine::Uring)) {
         Some(Ok(_)) => finding.judge("works", true),
         Some(Err(error)) => finding.judge(error, false),
         None => finding,

@@ -1,5 +1,5 @@
-//! The controller listener. It greets whoever is let in, serves only members of this cluster, and answers a
-//! fault by closing that one connection.
+//! The controller listener. It greets whoever is let in, serves only members of this cluster, and
+//! answers a fault by closing that one connection.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -147,8 +147,8 @@ async fn serve_control(
         visitor.check(&controller.image())?;
         match request {
             Request::Heartbeat { pulse, known, hold } => {
-                let attendance =
-                    attendance.get_or_insert_with(|| Attendance::new(controller, hello));
+                let begin = || Attendance::new(controller, hello, connection.version);
+                let attendance = attendance.get_or_insert_with(begin);
                 reply(connection, attendance.beat(pulse, known, hold)).await?;
             }
             Request::Follow { version } => {
@@ -182,9 +182,9 @@ struct Attendance<'a> {
 }
 
 impl<'a> Attendance<'a> {
-    fn new(controller: &'a Controller, hello: &Hello) -> Self {
+    fn new(controller: &'a Controller, hello: &Hello, version: u16) -> Self {
         let process = (hello.node, hello.incarnation);
-        controller.sessions().connected(process, controller.now());
+        controller.sessions().connected(process, version, controller.now());
         Self { controller, process }
     }
 

@@ -89,6 +89,11 @@ impl Controller {
                 if let AnyCommand::RegisterBroker(registration) = &command {
                     self.check_registration(registration)?;
                 }
+                if let Some(node) = self.sessions().older_than(command.read_from(), self.now()) {
+                    let message =
+                        format!("Node {node} runs a release that lacks this. Upgrade it.");
+                    return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
+                }
                 self.decider.decide(command, deadline).await
             }
             _ if !self.quorum.view().is_active => Err(refusal(QuorumError::NotLeader)),

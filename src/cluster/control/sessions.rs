@@ -28,6 +28,8 @@ struct Session {
     /// When it last lost a connection.
     closed: Moment,
     pulse: Pulse,
+    /// Of the peer protocol.
+    version: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +51,8 @@ impl Sessions {
     }
 
     /// Call it before a connection's first heartbeat.
-    pub(super) fn connected(&mut self, process: Process, now: Moment) {
-        let new = Session { began: now, heard: now, ..Session::default() };
+    pub(super) fn connected(&mut self, process: Process, version: u16, now: Moment) {
+        let new = Session { began: now, heard: now, version, ..Session::default() };
         self.all.entry(process).or_insert(new).connections += 1;
     }
 
@@ -103,6 +105,11 @@ impl Sessions {
     /// Whether it is live, and no other live process has its id.
     pub(super) fn is_unrivalled(&self, process: Process, now: Moment) -> bool {
         self.live(now).map(|(it, _)| it).filter(|it| it.0 == process.0).eq([process])
+    }
+
+    /// A live node that does not speak `version`.
+    pub(super) fn older_than(&self, version: u16, now: Moment) -> Option<NodeId> {
+        self.live(now).find(|(_, it)| it.version < version).map(|(process, _)| process.0)
     }
 
     /// Whether not hearing a process means anything yet.

@@ -34,7 +34,7 @@ impl Scene {
             image: Image::restore(1, &[1, 2, 3].map(process).map(broker)).unwrap(),
             now: Duration::ZERO,
         };
-        (0..4).for_each(|node| scene.sessions.connected(process(node), scene.now));
+        (0..4).for_each(|node| scene.sessions.connected(process(node), 1, scene.now));
         scene.pass(1000, &[0, 1, 2, 3]);
         scene
     }
@@ -73,7 +73,7 @@ fn a_connection_that_is_reset_and_made_again_is_no_death() {
     let mut scene = Scene::new(&[1, 2, 3]);
     scene.sessions.disconnected(process(3), scene.now);
     assert_eq!(scene.pass(50, &[1, 2]), []);
-    scene.sessions.connected(process(3), scene.now);
+    scene.sessions.connected(process(3), 1, scene.now);
     assert_eq!(scene.pass(10_000, &[1, 2, 3]), []);
 }
 
@@ -93,7 +93,7 @@ fn a_newcomer_is_a_duplicate_only_if_the_registered_process_proves_to_be_alive()
     let newcomer = (NodeId(3), Incarnation(Uuid::from_u128(0)));
     let verdicts = |heard: &[i32], ms| {
         let mut scene = Scene::new(&[1, 2, 3]);
-        scene.sessions.connected(newcomer, scene.now);
+        scene.sessions.connected(newcomer, 1, scene.now);
         scene.pass(ms, heard);
         let Scene { sessions, image, now, .. } = &mut scene;
         sessions.beat(newcomer, Pulse::default(), *now);

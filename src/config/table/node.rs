@@ -309,6 +309,13 @@ settings! {
 
     CORES = setting("ringroad.cores", int(1))
         .means("The cores to run on. Without it, all that the affinity mask and CPU quota allow.");
+    IO = setting("ringroad.io", Kind::OneOf(&["auto", "io_uring", "epoll"]))
+        .default("auto")
+        .means("How the cores wait for the kernel. With auto, by io_uring where that is allowed.");
+    SCRUB_MS = setting("ringroad.scrub.interval.ms", long(0))
+        .default("604800000")
+        .means("All records are read and checked about this often, at an even pace. With 0 they \
+            never are.");
     CORE_BALANCE_MS = setting("ringroad.core.balance.interval.ms", int(0))
         .default("10000")
         .means("How often partitions are weighed, and moved from the busiest core to the idlest. \

@@ -141,6 +141,8 @@ fn each_setting_reaches_its_own_field() {
         log_dirs: vec!["/a".into(), "/b".into()],
         metadata_dir: "/m".into(),
         cores: Some(3),
+        io: IoChoice::Auto,
+        scrub_interval: Some(Duration::from_secs(7 * 24 * 3600)),
         core_balance_interval: Duration::from_millis(71),
         num_partitions: 4,
         default_replication_factor: 5,

@@ -76,7 +76,8 @@ impl Node {
         assert!(self.child.is_none());
         let listener = format!("listeners=PLAINTEXT://{}", self.address);
         command.arg("serve").current_dir(self.scratch());
-        for setting in [&listener].into_iter().chain(&self.http).chain(&self.settings) {
+        let io = std::env::var("RINGROAD_TEST_IO").ok().map(|it| format!("ringroad.io={it}"));
+        for setting in [&listener].into_iter().chain(&io).chain(&self.http).chain(&self.settings) {
             command.args(["--override", setting]);
         }
         let [out, log] =

@@ -19,7 +19,7 @@ TUNING = HERE.parents[2] / "tuning"
 def test_systemd_accepts_the_unit(name, tmp_path):
     # It wants the program to exist. It runs nothing.
     text = (TUNING / name).read_text()
-    (tmp_path / name).write_text(text.replace("/usr/local/bin/ringroad", str(ringroad_binary())))
+    (tmp_path / name).write_text(text.replace("=ringroad ", f"={ringroad_binary()} "))
     command = ["systemd-analyze", "verify", tmp_path / name]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     # A misspelt key is only a warning.

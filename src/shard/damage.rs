@@ -1,0 +1,148 @@
+//! Finds damage in a replica's log, and takes the replica offline once a sound one can stand in.
+//! `server/repair.rs` then replaces it.
+//!
+//! Fetches never look at the bytes that they send. So a slow scrub reads them all, and whatever a
+//! reader keeps coming back for is checked at once.
+
+use std::fmt::Display;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::replica::{State, Status, extent};
+use super::{Notice, Replica, Shard};
+use crate::io::blocking::{self, Lane};
+use crate::metadata::Broker;
+use crate::partition::{self, Uptime};
+use crate::types::{NodeId, Offset};
+
+const STEP_BYTES: u64 = 8 << 20;
+/// What opening a log's files costs, as a number of bytes read.
+const STEP_BYTES_MIN: u64 = 64 << 10;
+/// A core without logs looks for new ones this often.
+const EMPTY_DELAY_MAX: Duration = Duration::from_secs(60);
+/// Reads from one offset in a row, after which its batch is checked.
+const REREADS_MAX: u8 = 8;
+/// The least time between such checks of one replica.
+const DOUBT_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Health {
+    is_damaged: bool,
+    /// Each follower's last offset, or for `None` any consumer's, and how often it was read.
+    reads: SmallVec<[(Option<NodeId>, Offset, u8); 3]>,
+    next_doubt: Uptime,
+}
+
+/// How much of a log to check.
+#[derive(Clone, Copy)]
+pub(super) enum Doubted {
+    BatchAt(Offset),
+    All,
+}
+
+impl Shard {
+    pub(super) async fn scrub(self: Rc<Self>, interval: Duration) {
+        let weight = |it: &Rc<Replica>| it.state.borrow().log.size_bytes().max(STEP_BYTES_MIN);
+        loop {
+            let mut logs: Vec<_> =
+                self.replicas.borrow().values().flatten().map(Rc::downgrade).collect();
+            // So that a node which restarts often still gets round to each.
+            fastrand::shuffle(&mut logs);
+            sleep(EMPTY_DELAY_MAX.min(interval / 10)).await;
+            for log in logs {
+                let size_and_end = |it: Rc<Replica>| (weight(&it), it.state.borrow().log.end());
+                let Some((size, end)) = log.upgrade().map(size_and_end) else { continue };
+                let mut next = Some(Offset(0));
+                while let Some(from) = next.filter(|&from| from < end) {
+                    let all: u64 = self.replicas.borrow().values().flatten().map(weight).sum();
+                    sleep(interval.mul_f64(size.min(STEP_BYTES) as f64 / all.max(size) as f64))
+                        .await;
+                    next = check(&log, from, STEP_BYTES).await;
+                }
+            }
+        }
+    }
+}
+
+/// Gives the offset to go on from, unless the log has ended, gone or proved damaged.
+async fn check(replica: &Weak<Replica>, from: Offset, bytes: u64) -> Option<Offset> {
+    let (plan, from, corrections) = {
+        let replica = replica.upgrade().filter(|it| it.check_online().is_ok())?;
+        let state = replica.state.borrow();
+        let plan = state.log.plan_check(from).filter(|_| !state.is_correcting)?;
+        (plan, from.max(state.log.start()), state.corrections)
+    };
+    let checked = blocking::run(Lane::Background, move || plan.run(bytes)).await;
+    replica.upgrade()?.check_read(checked, from, corrections).ok()
+}
+
+impl Replica {
+    /// `reader` is being sent records from `offset`.
+    pub(super) fn note_read(
+        self: &Rc<Self>,
+        state: &mut State,
+        reader: Option<NodeId>,
+        offset: Offset,
+    ) {
+        let reads = &mut state.health.reads;
+        match reads.iter_mut().find(|it| it.0 == reader) {
+            Some((_, last, count)) if *last == offset && *count < REREADS_MAX => *count += 1,
+            Some((_, last, _)) if *last == offset => self.doubt(state, Doubted::BatchAt(offset)),
+            Some(entry) => *entry = (reader, offset, 1),
+            None => reads.push((reader, offset, 1)),
+        }
+    }
+
+    pub(super) fn doubt(self: &Rc<Self>, state: &mut State, doubted: Doubted) {
+        let (now, replica) = (self.core.uptime(), Rc::downgrade(self));
+        if now < state.health.next_doubt || state.health.is_damaged {
+            return;
+        }
+        state.health.next_doubt = now + DOUBT_INTERVAL;
+        let (from, end, bytes) = match doubted {
+            Doubted::BatchAt(offset) => (offset, offset + 1, 1),
+            Doubted::All => (Offset(0), state.log.end(), STEP_BYTES),
+        };
+        spawn_local(async move {
+            let mut next = Some(from);
+            while let Some(from) = next.filter(|&from| from < end) {
+                next = check(&replica, from, bytes).await;
+            }
+        });
+    }
+
+    pub(super) fn note_damage(&self, state: &mut State, what: impl Display) {
+        if !std::mem::replace(&mut state.health.is_damaged, true) {
+            tracing::error!("{what}; the log is copied anew once another replica is in sync");
+        }
+        self.give_way_if_damaged(state);
+    }
+
+    /// Until there is another, a damaged replica serves what it can.
+    pub(super) fn give_way_if_damaged(&self, state: &mut State) {
+        let view = self.core.view();
+        let Some(partition) = view.image.partition(self.id) else { return };
+        if !state.health.is_damaged {
+            if partition::last_epoch(extent(&state.log)) > partition.leader_epoch {
+                let what =
+                    format!("{:?} ends in an epoch that has yet to begin", state.log.folder());
+                self.note_damage(state, what);
+            }
+            return;
+        }
+        let stands_in = |&node: &NodeId| {
+            node != self.core.config.node_id
+                && view.image.broker(node).is_some_and(Broker::is_active)
+        };
+        if state.status == Status::Online
+            && partition.isr.iter().chain(&partition.eligible).any(stands_in)
+        {
+            self.go_offline(state);
+            view.notify(Notice::Damaged(self.id));
+        }
+    }
+}
