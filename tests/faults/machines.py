@@ -77,7 +77,8 @@ class Machine:
         run(*self._enter, "mount", "-o", "loop,noinit_itable", self._image, self._mount)
 
     def _detach(self) -> None:
-        run(*self._enter, "umount", self._mount)
+        # The kernel lets go of a dead process's ring, and its files, in its own time.
+        run(*self._enter, "sh", "-c", 'until umount -q "$0"; do sleep 0.05; done 2>&-', self._mount)
 
     def start(self) -> None:
         """Does nothing if the node runs, and does not wait for it."""
