@@ -33,6 +33,7 @@ UNITS = {
     "first_ack_s": "to the first acknowledgement, s",
     "restart_s": "restart, s",
     "stop_s": "stop, s",
+    "messages_per_request": "messages a request",
     "lookup_us": "lookup, µs",
 }
 MORE_IS_BETTER = ("requests_per_s", "mb_per_s")
@@ -98,6 +99,11 @@ SECTIONS = {
         *growing(REQUEST, *tenfold("connections")),
         *growing(REQUEST, "cores-1-small-32", "cores-2-small-32"),
         *growing(GB, "cores-1-batch-16k", "cores-2-batch-16k"),
+    ],
+    "shards": each("messages_per_request", "shards-2", "shards-16", "shards-64"),
+    "epoll": [
+        *growing(REQUEST, "io_uring-small-32", "epoll-small-32"),
+        *growing(GB, "io_uring-batch-16k", "epoll-batch-16k"),
     ],
     "idle": [
         *each("idle_cpu_ms_per_s", *IDLE),

@@ -17,6 +17,7 @@ COSTS = {
     "restart_s": "restart, s",
     "ready_s": "until it says it is ready, s",
     "stop_s": "clean stop, s",
+    "messages_per_request": "messages between cores, a request",
     "lookup_us": "lookup, µs",
     "cpu_us_per_commit": "broker CPU, µs a commit",
     "settle_s": "until every member has its share, s",

@@ -6,7 +6,7 @@ it. The large logs come last, because they push everything else out of memory.
 
 from rig import Workload
 
-from . import fetch, growth, latency, log_size, outside, produce, restarts, tls
+from . import fetch, growth, latency, log_size, outside, produce, restarts, shards, tls
 
 WORKLOADS: dict[str, Workload] = {
     **produce.WORKLOADS,
@@ -15,6 +15,8 @@ WORKLOADS: dict[str, Workload] = {
     "tls": tls.in_and_out,
     **latency.WORKLOADS,
     **growth.WORKLOADS,
+    "shards": shards.shards,
+    "epoll": produce.under_epoll,
     **restarts.WORKLOADS,
     "replicated-16k": produce.replicated,
     **log_size.WORKLOADS,

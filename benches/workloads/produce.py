@@ -1,6 +1,7 @@
 """Producers, flat out."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 import gauges
 import loads
@@ -51,6 +52,19 @@ def keyed(rig: Rig) -> None:
 def flushed(rig: Rig) -> None:
     flags = f"{SMALL} --connections 32"
     by_the_request(rig, "flush-32", flags, rig.brokers, configs={"flush.messages": "1"})
+
+
+def under_epoll(rig: Rig) -> None:
+    for system in (it for it in rig.brokers if it == "ringroad"):
+        with ExitStack() as stack:
+            made = {it: rig.make(system, {"ringroad.io": it}) for it in ("io_uring", "epoll")}
+            nodes = {name: stack.enter_context(node) for name, node in made.items()}
+            for name in rig.turns(list(nodes)):
+                with topics.temporary([nodes[name]], PARTITIONS) as topic:
+                    flags = f"{SMALL} --connections 32 --topic {topic}"
+                    small = loads.flat_out(rig, [nodes[name]], flags, "request")
+                rig.note(f"{name}-small-32", system, small)
+                rig.note(f"{name}-batch-16k", system, on_new_topic(rig, [nodes[name]], BATCH_16K))
 
 
 def replicated(rig: Rig) -> None:

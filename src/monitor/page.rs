@@ -164,14 +164,16 @@ impl Page<'_> {
 
     fn requests(&mut self, node: &Snapshot) -> fmt::Result {
         let cores = || node.cores.iter().enumerate().map(|(core, it)| ([("core", core)], it));
-        let cpu = cores().map(|(core, (cpu, _))| (core, cpu.as_secs_f64()));
+        let cpu = cores().map(|(core, it)| (core, it.cpu.as_secs_f64()));
         self.counters("ringroad_core_cpu_seconds", "CPU time of the core's thread.", cpu)?;
         let total = |meters: &Meters| meters.apis.values().map(|it| it.requests).sum::<u64>();
-        let requests = cores().map(|(core, (_, meters))| (core, total(meters)));
+        let requests = cores().map(|(core, it)| (core, total(&it.meters)));
         self.counters("ringroad_core_requests", "Requests on the core's connections.", requests)?;
+        let messages = cores().map(|(core, it)| (core, it.messages));
+        self.counters("ringroad_core_messages", "Messages from other threads.", messages)?;
 
         let mut sum = Meters::default();
-        node.cores.iter().for_each(|(_, meters)| sum.add(meters));
+        node.cores.iter().for_each(|core| sum.add(&core.meters));
         // Produce and Fetch are always there, so that a rate sees their first requests.
         let used =
             sum.apis.iter().filter(|(key, it)| it.requests > 0 || matches!(key, Some(0 | 1)));

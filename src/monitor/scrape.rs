@@ -35,9 +35,16 @@ pub(super) struct Snapshot {
     /// `None` until the node has joined.
     pub cluster: Option<ClusterState>,
     /// Empty unless the node is a broker.
-    pub cores: Vec<(Duration, Meters)>,
+    pub cores: Vec<CoreState>,
     /// `None` unless the node is a broker whose logs are open.
     pub logs: Option<Logs>,
+}
+
+#[derive(Debug)]
+pub(super) struct CoreState {
+    pub cpu: Duration,
+    pub messages: u64,
+    pub meters: Meters,
 }
 
 #[derive(Debug)]
@@ -84,7 +91,13 @@ impl Scraper {
         let subject = self.subject.borrow().clone();
         let (mut cores, mut logs) = (Vec::new(), None);
         if let Some(mailboxes) = &self.mailboxes {
-            let read = |core| mailboxes.call(core, async |it| (it.cpu_time(), Meters::read()));
+            let read = |core| {
+                mailboxes.call(core, async |it| CoreState {
+                    cpu: it.cpu_time(),
+                    messages: it.messages.get(),
+                    meters: Meters::read(),
+                })
+            };
             cores = join_all(mailboxes.cores().map(read)).await;
             if matches!(subject.phase, Phase::Registering | Phase::Serving) {
                 logs = Some(self.survey(mailboxes).await);

@@ -4,6 +4,7 @@
 //! at the source instead: a connection admits only so many requests, and each has at most one
 //! message in a mailbox.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -101,10 +102,13 @@ impl Post {
         if core == self.here { wake() } else { self.mailboxes.send(core, move |_| wake()) }
     }
 
-    pub async fn deliver_to(&self, shard: &Rc<Shard>) {
+    pub async fn deliver_to(&self, shard: &Rc<Shard>, delivered: &Cell<u64>) {
         let (queue, doorbell) = &self.mailboxes.boxes[self.here.0];
         loop {
-            std::iter::from_fn(|| queue.pop()).take(MESSAGES_PER_TURN).for_each(|run| run(shard));
+            for run in std::iter::from_fn(|| queue.pop()).take(MESSAGES_PER_TURN) {
+                delivered.update(|count| count + 1);
+                run(shard);
+            }
             // A bell that is rung as fast as it is answered must not keep the core here.
             if !queue.is_empty() || doorbell.is_rung() {
                 doorbell.ring();

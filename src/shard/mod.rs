@@ -27,7 +27,7 @@ mod transit;
 mod view;
 mod watch;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -79,6 +79,8 @@ pub struct Shard {
     /// `None` for a log that could not be opened.
     replicas: RefCell<HashMap<PartitionId, Option<Rc<Replica>>>>,
     tally: load::Tally,
+    /// How many its mailbox has brought.
+    pub messages: Cell<u64>,
     /// Replicas on their way to or from this core, which are not in `replicas`.
     in_transit: RefCell<HashMap<PartitionId, Queued>>,
 }
@@ -91,8 +93,8 @@ impl Shard {
     ) -> (Rc<Self>, Followers) {
         let (follow, followers) = mpsc::unbounded_channel();
         let core = Rc::new(Core::new(Post { here: core, mailboxes }, config, follow));
-        let (view, replicas, tally, in_transit) = Default::default();
-        (Rc::new(Self { core, view, replicas, tally, in_transit }), followers)
+        let (view, replicas, tally, messages, in_transit) = Default::default();
+        (Rc::new(Self { core, view, replicas, tally, messages, in_transit }), followers)
     }
 
     /// Serves the core's mailbox for ever. Must run on that core's ring. The cores share
@@ -113,7 +115,7 @@ impl Shard {
                 buffers::release_if_idle();
             }
         });
-        self.core.post.deliver_to(&self).await;
+        self.core.post.deliver_to(&self, &self.messages).await;
     }
 
     pub fn config(&self) -> &NodeConfig {

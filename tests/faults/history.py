@@ -7,12 +7,14 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 PLAIN, COMPACTED, TRANSACTED = "plain", "compacted", "transacted"
+UNKNOWN = -1
 Outcome = Literal["committed", "aborted", "unknown"]
 
 
 class Record(NamedTuple):
     topic: str
     partition: int
+    # UNKNOWN where librdkafka took an acknowledgement for that of earlier records too.
     offset: int
     key: int
     # Each topic's one writer counts these up.
@@ -41,16 +43,16 @@ def violations(history: History) -> Iterator[str]:
 def _one_value_each(history: History) -> Iterator[str]:
     first: dict[tuple[str, int, int], Record] = {}
     for record in [*history.acknowledged, *history.seen, *history.final]:
-        if (other := first.setdefault(record[:3], record)) != record:
+        if record.offset != UNKNOWN and (other := first.setdefault(record[:3], record)) != record:
             yield f"two values at one offset: {other} and {record}"
 
 
 def _nothing_lost(history: History) -> Iterator[str]:
-    final = set(history.final)
-    newest = {(it.partition, it.key): it.offset for it in history.final if it.topic == COMPACTED}
+    final = {*history.final, *(it._replace(offset=UNKNOWN) for it in history.final)}
+    newest = {(it.partition, it.key): it.value for it in history.final if it.topic == COMPACTED}
     promised = [it for it in history.acknowledged if it.topic != TRANSACTED]
     for record in dict.fromkeys([*promised, *history.seen]):
-        is_replaced = newest.get((record.partition, record.key), -1) > record.offset
+        is_replaced = newest.get((record.partition, record.key), -1) > record.value
         if record not in final and not (record.topic == COMPACTED and is_replaced):
             yield f"lost: {record}"
     # A consumer that ran throughout may not have missed what lies before its position.

@@ -1,7 +1,7 @@
 """Each rule of the checker objects to a history that breaks it."""
 
 import pytest
-from history import COMPACTED, PLAIN, TRANSACTED, History, Record, violations
+from history import COMPACTED, PLAIN, TRANSACTED, UNKNOWN, History, Record, violations
 
 
 def plain(offset, value):
@@ -17,7 +17,7 @@ A, B, T = plain(0, 0), plain(1, 1), Record(TRANSACTED, 0, 0, 0, 7)
 
 def test_a_sound_history_passes():
     history = History(
-        acknowledged=[A, keyed(0, 1), keyed(1, 1)],
+        acknowledged=[A, plain(UNKNOWN, 1), keyed(0, 1), keyed(1, 1)],
         seen=[A, T],
         final=[A, B, keyed(1, 1), T],
         transactions=[("unknown", [7]), ("unknown", [8]), ("aborted", [9])],
@@ -32,6 +32,7 @@ def test_a_sound_history_passes():
     [
         (History(acknowledged=[A, B], final=[A]), "lost:"),
         (History(seen=[A]), "lost:"),
+        (History(acknowledged=[plain(UNKNOWN, 1)], final=[A]), "lost:"),
         (History(acknowledged=[keyed(0, 1), keyed(1, 1)], final=[keyed(0, 1)]), "lost:"),
         (History(acknowledged=[keyed(0, 1)], final=[keyed(1, 2)]), "lost:"),
         (History(seen=[B], final=[A, B]), "skipped"),

@@ -19,7 +19,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from history import COMPACTED, PLAIN, TRANSACTED, History, Outcome, Record
+from history import COMPACTED, PLAIN, TRANSACTED, UNKNOWN, History, Outcome, Record
 
 PARTITIONS = {PLAIN: 3, COMPACTED: 2, TRANSACTED: 2}
 PLACES = [(topic, index) for topic, count in PARTITIONS.items() for index in range(count)]
@@ -48,7 +48,8 @@ def client_settings(bootstrap: str) -> dict[str, Any]:
 
 def record_of(message: Message) -> Record:
     topic, partition, offset = message.topic(), message.partition(), message.offset()
-    assert topic and partition is not None and offset is not None
+    assert topic and partition is not None
+    offset = UNKNOWN if offset is None else offset
     return Record(topic, partition, offset, int(message.key() or b""), int(message.value() or b""))
 
 
