@@ -90,6 +90,18 @@ class Round:
             self._note(f"moving {place} to {replicas}")
             scene.reassign(place, replicas)
             time.sleep(random.uniform(0, 0.1))
+        if faults.flip_bit in chosen:
+            # Until damage is found, a consumer may be sent it.
+            with workers.not_reading():
+                self._strike(scene, chosen)
+                scene.wait_until(lambda: scene.out_of_sync() or self._damage(scene))
+        else:
+            self._strike(scene, chosen)
+        scene.await_service(workers)
+        self._note("serving")
+
+    def _strike(self, scene: Scene, chosen: list[faults.Fault]) -> None:
+        random = self._random
         with ExitStack() as healing:
             for fault in chosen:
                 victim, *others = random.sample(scene.machines, len(NODES))
@@ -104,10 +116,6 @@ class Round:
             if (machine.exit_status() or 0) < 0:
                 raise Stalled(f"node {machine.number} crashed")
             machine.start()
-        scene.await_service(workers)
-        if faults.flip_bit in chosen:
-            scene.wait_until(lambda: self._damage(scene))
-        self._note("serving")
 
     def _settle(self, scene: Scene) -> None:
         scene.end_chores()

@@ -6,8 +6,8 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -60,7 +60,8 @@ class Workers:
         self.progress: Counter[object] = Counter()
         self.failures: list[str] = []
         self._settings, self._random = client_settings(bootstrap), random.Random(seed)
-        self._stopping = threading.Event()
+        self._stopping, self._reading = threading.Event(), threading.Lock()
+        self._pauses = 0
         jobs = (self._write, self._transact, self._commit, self._follow)
         self._threads = [
             threading.Thread(target=self._guard, args=[it], daemon=True) for it in jobs
@@ -78,6 +79,13 @@ class Workers:
         self._stopping.set()
         for thread in self._threads:
             thread.join(DRAIN_TIMEOUT_S)
+
+    @contextmanager
+    def not_reading(self) -> Iterator[None]:
+        """Whatever the consumer fetches meanwhile is dropped, and fetched again."""
+        with self._reading:
+            self._pauses += 1
+            yield
 
     def _producer(self, extra: dict[str, Any]) -> Producer:
         own = {"enable.idempotence": True, "request.timeout.ms": 2000, "linger.ms": 2}
@@ -159,24 +167,26 @@ class Workers:
                 place = (place + 1) % len(PLACES)
         consumer.close()
 
-    def _from_the_start(self, extra: dict[str, Any]) -> Consumer:
-        consumer = self._consumer(extra)
-        consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in PLACES])
-        return consumer
-
     def _follow(self) -> None:
-        consumer = self._from_the_start({})
-        while not self._stopping.is_set():
-            for message in consumer.consume(1000, 0.05):
+        consumer, pauses = self._consumer({}), -1
+        positions = dict.fromkeys(PLACES, OFFSET_BEGINNING)
+        while not self._stopping.wait(0.02):
+            with self._reading:
+                if pauses != (pauses := self._pauses):
+                    consumer.assign([TopicPartition(*it, positions[it]) for it in PLACES])
+                messages = consumer.consume(1000, 0)
+            for message in messages:
                 if (error := message.error()) is None:
                     self.history.seen.append(record := record_of(message))
                     self.progress["read", *record[:2]] += 1
-                elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-                    self.failures.append(f"a consumer's position is gone: {error}")
+                    positions[record[:2]] = record.offset + 1
+                elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._BAD_MSG):
+                    self.failures.append(f"a consumer cannot go on: {error}")
         consumer.close()
 
     def read_all(self) -> None:
-        consumer = self._from_the_start({"enable.partition.eof": True})
+        consumer = self._consumer({"enable.partition.eof": True})
+        consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in PLACES])
         unfinished, deadline = len(PLACES), time.monotonic() + DRAIN_TIMEOUT_S
         while unfinished and time.monotonic() < deadline:
             for message in consumer.consume(10_000, 0.05):
