@@ -5,6 +5,7 @@ The broker gets one core and the load another. docs/benchmarks.md describes the 
 """
 
 import argparse
+import ctypes
 import json
 import os
 import platform
@@ -24,9 +25,12 @@ from results import Results
 from systems import ROOT, SYSTEMS
 
 # systems.py has put tests/interop on the path.
-from brokers import BrokerError  # isort: skip
+from brokers import BrokerError, kafka_classpath  # isort: skip
 from rig import Rig  # isort: skip
 from workloads import WORKLOADS  # isort: skip
+
+CLONE_NEWNET = 0x40000000
+CONGESTION_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
 
 
 def parse_options() -> argparse.Namespace:
@@ -46,6 +50,7 @@ def parse_options() -> argparse.Namespace:
     add("--load", type=Path, help="the binary whose `bench` is the load (default: --ringroad)")
     add("--floor", type=Path, help="a built floor (default: build)")
     add("--scratch", type=Path, default=ROOT / "target", help="where data goes (default: target)")
+    add("--reno", action="store_true", help="in a network namespace with Reno; needs root")
     add("--json", type=Path, metavar="FILE", help="merge each workload's samples into this file")
     options = parser.parse_args()
     if min(options.rounds, options.shrink) < 1 or options.seconds < 0.1 or options.warm_gib < 0:
@@ -78,6 +83,14 @@ def build_missing(options: argparse.Namespace) -> None:
     options.scratch.mkdir(parents=True, exist_ok=True)
 
 
+def enter_network_with_reno() -> None:
+    """Reno paces nothing, like Linux's usual CUBIC, and every namespace may choose it."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    CONGESTION_CONTROL.write_text("reno")
+
+
 def run_workloads(rig: Rig, results: Results) -> list[str]:
     """Gives the names of those that failed. One failure does not stop the others."""
     options, failed = rig.options, []
@@ -95,7 +108,7 @@ def run_workloads(rig: Rig, results: Results) -> list[str]:
         print(f"{name} took {took_s} s", file=sys.stderr)
         settings = {key: getattr(options, key) for key in ("rounds", "seconds", "shrink")}
         results.replace(
-            name, summary.summarise(rig.samples[before:]), settings | {"took_s": took_s}
+            name + rig.suffix, summary.summarise(rig.samples[before:]), settings | {"took_s": took_s}
         )
     return failed
 
@@ -103,6 +116,10 @@ def run_workloads(rig: Rig, results: Results) -> list[str]:
 def main() -> None:
     options = parse_options()
     build_missing(options)
+    congestion_control = CONGESTION_CONTROL.read_text().strip()
+    if options.reno:
+        kafka_classpath()
+        enter_network_with_reno()
     options.load = (options.load or options.ringroad).resolve()
     # Brokers inherit this. Kafka keeps a file open for each partition.
     files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -114,6 +131,7 @@ def main() -> None:
     results.method = {
         "kernel": platform.release(),
         "processor": gauges.processor(),
+        "congestion_control": congestion_control,
         "rounds": options.rounds,
         "seconds_max": options.seconds,
         "written_mib_max": rig.written_bytes_max >> 20,

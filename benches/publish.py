@@ -72,6 +72,10 @@ SECTIONS = {
         *each(GB, "fetch-1m", "fetch-64k", "fetch-tail"),
         *each("with_writes_s_per_gb", "fetch-tail"),
     ],
+    "reno": [
+        *each(GB, "fetch-1m-reno", "fetch-64k-reno", "kcat-fetch-1m-reno"),
+        *each(REQUEST, "small-32-reno"),
+    ],
     "tls": each(GB, "tls-in", "tls-out"),
     "kcat": [
         *each(REQUEST, "kcat-small-32"),
@@ -168,7 +172,8 @@ def section(results: Results, name: str, folder: Path) -> str:
 
 
 def machine(results: Results) -> str:
-    text = "Measured on {processor} with Linux {kernel}, {warm_memory_gib} GiB of warm memory "
+    text = "Measured on {processor} with Linux {kernel}, the congestion control "
+    text += "`{congestion_control}`,\n{warm_memory_gib} GiB of warm memory "
     text = (text + "and a limit of {open_files_max:,} open files.").format_map(results.method)
     compiling = [
         f"`{row.workload}` ({row.medians['kafka']:.0%})"

@@ -39,6 +39,7 @@ class Rig:
         # Short of the point where the kernel starts writing back, let alone throttling.
         threshold = gauges.writeback_threshold_bytes() * 3 // 4
         self.written_bytes_max = self.sized(min(WRITTEN_BYTES_MAX, threshold))
+        self.suffix = "-reno" if options.reno else ""
         self.samples: list[summary.Sample] = []
         self._shared: dict[str, Broker] = {}
         self._warmed: set[int] = set()
@@ -99,7 +100,7 @@ class Rig:
             yield from [*among[first:], *among[:first]]
 
     def note(self, case: str, system: str, figures: Figures) -> None:
-        self.samples.append(summary.Sample(case, system, figures))
+        self.samples.append(summary.Sample(case + self.suffix, system, figures))
         shown = ", ".join(f"{name} {summary.number(value)}" for name, value in figures.items())
         print(f"{case}, {system}: {shown}", file=sys.stderr)
 
