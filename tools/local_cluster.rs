@@ -148,11 +148,8 @@ fn http_address(first: Option<&HttpListener>, near: &str, index: u16) -> String 
 }
 
 fn spawn(index: usize, settings: &[String], tell: Sender<Event>) -> anyhow::Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["serve", "--child-of", &std::process::id().to_string()]);
-    command.args(settings.iter().flat_map(|setting| ["--override", setting]));
-    // In a group of its own, so that Ctrl-C reaches only this process.
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = crate::serve::child_command(settings)?;
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot start a node")?;
     let (banner, log) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
     let tell_ready = tell.clone();
@@ -176,7 +173,7 @@ fn lines(pipe: impl Read) -> impl Iterator<Item = String> {
 }
 
 fn watch_signals(tell: Sender<Event>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     let signalled = {
         let _context = runtime.enter();
         stop_signal()?

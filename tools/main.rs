@@ -108,3 +108,8 @@ fn man_pages(folder: &Path) -> anyhow::Result<ExitCode> {
         .with_context(|| format!("cannot write in {folder:?}"))?;
     Ok(ExitCode::SUCCESS)
 }
+
+/// A tool does all its waiting on the thread that calls it.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}

@@ -1,8 +1,9 @@
 //! `ringroad serve`.
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::anyhow;
 use ringroad::server::Ready;
@@ -69,4 +70,14 @@ fn announce(ready: &Ready) {
     );
     // A closed standard output is no reason to stop serving.
     let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+/// Starts a node that ends with this process. It has a process group of its own, so that Ctrl-C
+/// reaches only this one.
+pub fn child_command(settings: &[String]) -> std::io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["serve", "--child-of", &std::process::id().to_string()]);
+    command.args(settings.iter().flat_map(|setting| ["--override", setting]));
+    command.process_group(0).stdin(Stdio::null());
+    Ok(command)
 }

@@ -242,7 +242,8 @@ impl Cluster {
         Ok(TopicId(answer.topic_id))
     }
 
-    /// Deletes by id where the broker can, which spares a later topic of the same name.
+    /// Deletes by id where the broker can, which spares a later topic of the same name. A topic
+    /// that is gone already, perhaps by an attempt whose reply was lost, counts as deleted.
     pub async fn delete_topic(&self, name: &TopicName, id: TopicId) -> Result<(), Error> {
         let mut connection = self.connect_to_controller().await?;
         let mut request = DeleteTopicsRequest::default().with_timeout_ms(self.timeout_ms());
@@ -253,7 +254,10 @@ impl Cluster {
         }
         let reply = connection.call(&request).await?;
         let answer = reply.responses.first().ok_or(Error::Omitted("the topic"))?;
-        check(answer.error_code, answer.error_message.as_deref())
+        match ResponseError::try_from_code(answer.error_code) {
+            Some(ResponseError::UnknownTopicId | ResponseError::UnknownTopicOrPartition) => Ok(()),
+            _ => check(answer.error_code, answer.error_message.as_deref()),
+        }
     }
 
     /// The stamp for a new idempotent producer's first batch.

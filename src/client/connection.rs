@@ -145,11 +145,6 @@ impl Connection {
             .ok_or_else(|| Error::Unsupported { address: self.address.clone(), api: name::<R>() })
     }
 
-    /// False for Kafka, which has none of ringroad's own APIs.
-    pub fn is_ringroad(&self) -> bool {
-        self.version::<wire::own::load::DescribeLoadRequest>().is_ok()
-    }
-
     /// Queues a request. If it gets no reply (`acks=0`), drop the ticket and `flush`.
     pub fn send<R: Request>(&mut self, request: &R) -> Result<Ticket<R>, Error> {
         self.queue(request, self.version::<R>()?)

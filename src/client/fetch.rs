@@ -15,8 +15,6 @@ use crate::types::Offset;
 
 /// The most that one batch may decompress to.
 const PLAIN_BYTES_MAX: usize = 1 << 30;
-/// The key of a transaction's abort marker: version 0, type 0.
-const ABORT_KEY: [u8; 4] = [0; 4];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -71,6 +69,33 @@ pub fn batches(
     })
 }
 
+/// The transactions that a reply lists as aborted.
+pub struct Aborts {
+    /// First offset and producer of those not yet reached, the nearest last.
+    ahead: Vec<(i64, i64)>,
+    open: BTreeSet<i64>,
+}
+
+impl Aborts {
+    pub fn of(data: &PartitionData) -> Self {
+        let listed = data.aborted_transactions.iter().flatten();
+        let mut ahead: Vec<_> = listed.map(|it| (it.first_offset, it.producer_id.0)).collect();
+        ahead.sort_unstable_by(|left, right| right.cmp(left));
+        Self { ahead, open: BTreeSet::new() }
+    }
+
+    /// Takes each batch of the reply in turn. A marker is not aborted itself.
+    pub fn cover(&mut self, header: &BatchHeader) -> bool {
+        while let Some((_, producer)) = self.ahead.pop_if(|it| it.0 <= header.last_offset().0) {
+            self.open.insert(producer);
+        }
+        if header.is_control() {
+            self.open.remove(&header.producer_id.0);
+        }
+        header.is_transactional() && self.open.contains(&header.producer_id.0)
+    }
+}
+
 /// What one fetch brought from one partition.
 #[derive(Debug)]
 pub struct Delivery {
@@ -91,9 +116,7 @@ impl Delivery {
         mut each: impl FnMut(&BatchHeader, &Record<'_>) -> ControlFlow<T>,
     ) -> Result<ControlFlow<T>, Error> {
         let Self { partition, bookmark, data } = self;
-        let mut aborts: Vec<_> = data.aborted_transactions.iter().flatten().collect();
-        aborts.sort_by_key(|abort| std::cmp::Reverse(abort.first_offset));
-        let mut aborting = BTreeSet::new();
+        let mut aborts = Aborts::of(data);
         let read_all = || {
             for batch in batches(data, bookmark.offset) {
                 let batch = batch?;
@@ -101,17 +124,9 @@ impl Delivery {
                 if !batch.checksum_holds() {
                     return Err("a batch fails its checksum".to_owned());
                 }
-                while let Some(abort) =
-                    aborts.pop_if(|it| it.first_offset <= header.last_offset().0)
-                {
-                    aborting.insert(abort.producer_id.0);
-                }
-                let aborted = header.is_transactional() && aborting.contains(&header.producer_id.0);
+                let aborted = aborts.cover(&header);
                 for record in batch.records(scratch, PLAIN_BYTES_MAX).map_err(|e| e.to_string())? {
                     let record = record.map_err(|error| error.to_string())?;
-                    if header.is_control() && record.key == Some(&ABORT_KEY) {
-                        aborting.remove(&header.producer_id.0);
-                    }
                     if header.is_control() || aborted || record.offset < bookmark.offset {
                         continue;
                     }

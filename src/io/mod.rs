@@ -1,4 +1,4 @@
-//! The ring and the system calls around it. Only this module names `io-uring`,
+//! The ring, or epoll in its place, and the system calls around them. Only this module names `io-uring`,
 //! and only it may use `unsafe`. It knows nothing of Kafka.
 
 #![allow(unsafe_code)]

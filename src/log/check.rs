@@ -51,19 +51,15 @@ impl Check {
         let (mut at, mut next) = (first.position, first.base_offset);
         while at < self.summary.size.min(first.position + bytes) {
             let header = scanner.verified(at, next, self.gaps);
+            let header = header.and_then(|header| self.summary.check_bounds(at, header));
             let header = header.map_err(|flaw| flaw.in_file(&path, at, next))?;
-            let (after, base) = (at + header.size_bytes() as u64, header.base_offset);
-            // The checksum covers neither.
-            let cause = if base >= self.start && header.leader_epoch != self.epochs.at(base) {
-                "a batch has another leader epoch than it was written with"
-            } else if after == self.summary.size && header.next_offset() != self.summary.end {
-                "the last batch has other offsets than it was written with"
-            } else {
-                (at, next) = (after, header.next_offset());
-                continue;
-            };
-            let cause = cause.to_owned();
-            return Err(Damage { file: path, position: at, offset: next, cause }.into());
+            let base = header.base_offset;
+            // The checksum does not cover it.
+            if base >= self.start && header.leader_epoch != self.epochs.at(base) {
+                let cause = "a batch has another leader epoch than it was written with".to_owned();
+                return Err(Damage { file: path, position: at, offset: next, cause }.into());
+            }
+            (at, next) = (at + header.size_bytes() as u64, header.next_offset());
         }
         Ok(next)
     }

@@ -3,10 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
+use super::compaction::GROWTH_MAX;
 use super::error::At;
 use super::index::{Floor, Index, IndexKind};
 use super::segment::{Files, LOG, Segment};
-use super::{Damage, Flaw, Gaps, Log, LogError, Placed, Scanner};
+use super::{Flaw, Gaps, Log, LogError, Placed, Scanner};
 use crate::io::file::read_exact_at;
 use crate::io::{Access, FileRange};
 use crate::record::{BatchHeader, BatchView};
@@ -193,7 +194,7 @@ pub struct TimePlan {
 }
 
 impl TimePlan {
-    /// Blocks, and decompresses a batch to no more than `bytes_max`.
+    /// Blocks. `bytes_max` is the most that a produced batch may decompress to.
     pub fn run(&self, bytes_max: usize) -> Result<Option<(Offset, Timestamp)>, LogError> {
         let access = Access::Blocking;
         for (files, size, [offsets, times]) in &self.segments {
@@ -206,16 +207,14 @@ impl TimePlan {
             while position < *size {
                 let header = header_at(files, &mut scanner, position, offset)?;
                 if header.max_timestamp >= self.target {
-                    let bytes = scanner.batch(position, &header).at(&files.path(LOG))?;
+                    let path = files.path(LOG);
+                    let batch =
+                        BatchView { header, bytes: scanner.batch(position, &header).at(&path)? };
+                    if !batch.checksum_holds() {
+                        return Err(Flaw::Checksum.in_file(&path, position, offset));
+                    }
                     let found =
-                        self.search(BatchView { header, bytes }, bytes_max).map_err(|cause| {
-                            Damage {
-                                file: files.path(LOG),
-                                position,
-                                offset,
-                                cause: cause.to_string(),
-                            }
-                        })?;
+                        self.search(batch, bytes_max.saturating_mul(GROWTH_MAX)).at(&path)?;
                     if found.is_some() {
                         return Ok(found);
                     }

@@ -1,4 +1,5 @@
-//! Length-prefixed frames over a core's sockets. Knows nothing of what they hold.
+//! Length-prefixed frames over a core's sockets, plain or with TLS, within one budget of memory.
+//! Knows nothing of what they hold.
 
 mod budget;
 mod inbox;

@@ -8,9 +8,11 @@ mod cores;
 mod error;
 mod folders;
 mod listen;
+mod probe;
 mod reconcile;
 mod recovery;
 mod relocate;
+mod removal;
 mod repair;
 mod steward;
 

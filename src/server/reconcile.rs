@@ -3,25 +3,25 @@
 //! It alone chooses each partition's core and folder. The cores learn of a new partition only
 //! after its log is open, so a topic that can be seen can be written.
 
+use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::ServeError;
 use super::core_balance::{CoreBalancer, Move};
+use super::probe::next_failure;
 use super::relocate::{Event, Moved, Relocator, settle_arrivals};
+use super::removal::{discard, remove_in_background};
 use super::repair::Repairs;
 use crate::cluster::Cluster;
 use crate::config::{Layers, LiveConfig, NodeConfig};
-use crate::io::file::sync_path;
 use crate::log::LogError;
 use crate::log::folder::{self, Listing, Retirement};
 use crate::metadata::{Generation, Image, Topic};
@@ -30,8 +30,6 @@ use crate::types::{CoreId, PartitionId};
 
 /// How soon a log that lacked space or descriptors is opened again.
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
-/// How often a member of a cluster looks whether its data folders are still there.
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// The load of a folder that has failed, so that any other is chosen before it.
 const FAILED_LOAD: usize = usize::MAX / 2;
 
@@ -346,44 +344,10 @@ impl Reconciler {
     }
 }
 
-/// Frees the names of partitions' folders for good, and then begins to remove them.
-pub(super) async fn discard(folders: Vec<PathBuf>) {
-    let retire_all = move || {
-        let retire = |path: &PathBuf| folder::retire(path, Retirement::Deleted);
-        let log_failure = |error| tracing::error!("cannot delete a partition: {error}");
-        let retired: Vec<_> =
-            folders.iter().filter_map(|path| retire(path).map_err(log_failure).ok()?).collect();
-        // Or a power loss could bring one back beside a later replica in another data folder.
-        for parent in retired.iter().filter_map(|path| path.parent()).collect::<HashSet<_>>() {
-            if let Err(error) = sync_path(parent) {
-                tracing::warn!("cannot flush {parent:?}: {error}");
-            }
-        }
-        retired
-    };
-    remove_in_background(spawn_blocking(retire_all).await.unwrap_or_default());
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Attempt {
     First,
     Repeated,
-}
-
-/// Waits until one of `folders` is gone or takes no writes. Without this, a partition would find
-/// out only at its next write or roll.
-async fn next_failure(folders: Vec<(usize, PathBuf)>) -> (usize, io::Error) {
-    let folders: Arc<[_]> = folders.into();
-    loop {
-        sleep(PROBE_INTERVAL).await;
-        let folders = Arc::clone(&folders);
-        let probe = |(at, path): &(usize, PathBuf)| {
-            rustix::fs::access(path, rustix::fs::Access::WRITE_OK).err().map(|it| (*at, it.into()))
-        };
-        if let Ok(Some(failure)) = spawn_blocking(move || folders.iter().find_map(probe)).await {
-            return failure;
-        }
-    }
 }
 
 /// Adds one to the least of `loads`, and returns its index.
@@ -391,15 +355,4 @@ fn take_least(loads: &mut [usize]) -> usize {
     let least = (0..loads.len()).min_by_key(|&at| loads[at]).expect("there is at least one");
     loads[least] += 1;
     least
-}
-
-/// Whatever a stop interrupts is found and removed at the next start.
-pub(super) fn remove_in_background(folders: Vec<PathBuf>) {
-    spawn_blocking(move || {
-        for folder in folders {
-            if let Err(error) = fs::remove_dir_all(&folder) {
-                tracing::warn!("cannot remove {folder:?}: {error}");
-            }
-        }
-    });
 }

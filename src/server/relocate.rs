@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::reconcile::{discard, remove_in_background};
+use super::removal::{discard, remove_in_background};
 use crate::io::blocking;
 use crate::log::LogError;
 use crate::log::folder::{self, Listing};

@@ -12,10 +12,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::sleep;
 
-use super::reconcile::remove_in_background;
+use super::removal::remove_in_background;
 use crate::cluster::Cluster;
 use crate::controller::RenewReplicas;
 use crate::log::folder::{self, Retirement};
+use crate::metadata::Partition;
 use crate::shard::{Mailboxes, Shard, View};
 use crate::types::{NodeId, PartitionId};
 
@@ -98,6 +99,14 @@ impl Repairs {
         self.renewing.take_if(|task| task.is_finished());
         let (from, mut partitions) = (self.node, Vec::new());
         for (&id, kept) in &mut self.replaced {
+            // An election may then have chosen a log that lacks records, even the new one.
+            let lacks_source = |it: &Partition| it.leader.is_none_or(|leader| leader == from);
+            if !kept.is_empty() && view.image.partition(id).is_some_and(lacks_source) {
+                let kept = std::mem::take(kept);
+                tracing::warn!(
+                    "the leader went before the copy was whole; {kept:?} is left for you"
+                );
+            }
             match view.home_of(id).zip(view.image.partition(id)) {
                 Some((home, it)) if it.failed.contains(&from) => {
                     let is_online = async move |shard: Rc<Shard>| shard.is_online(id);

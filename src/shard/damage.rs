@@ -24,17 +24,49 @@ const STEP_BYTES: u64 = 8 << 20;
 const STEP_BYTES_MIN: u64 = 64 << 10;
 /// A core without logs looks for new ones this often.
 const EMPTY_DELAY_MAX: Duration = Duration::from_secs(60);
-/// Reads from one offset in a row, after which its batch is checked.
+/// Reads from one offset, after which its batch is checked.
 const REREADS_MAX: u8 = 8;
+/// Consumers' offsets that are watched at once. A new one displaces the least recently read.
+const WATCHED_MAX: usize = 4;
 /// The least time between such checks of one replica.
 const DOUBT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Health {
     is_damaged: bool,
-    /// Each follower's last offset, or for `None` any consumer's, and how often it was read.
-    reads: SmallVec<[(Option<NodeId>, Offset, u8); 3]>,
+    /// Each follower's last offset, and how often it was read.
+    followed: SmallVec<[(NodeId, Reads); 2]>,
+    consumed: [Reads; WATCHED_MAX],
     next_doubt: Uptime,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reads {
+    offset: i64,
+    count: u8,
+}
+
+impl Health {
+    /// Says whether `offset` has now been read so often that its batch is in doubt.
+    fn is_reread(&mut self, reader: Option<NodeId>, Offset(offset): Offset) -> bool {
+        let reads = match reader {
+            Some(node) => {
+                let at = self.followed.iter().position(|it| it.0 == node).unwrap_or_else(|| {
+                    self.followed.push((node, Reads::default()));
+                    self.followed.len() - 1
+                });
+                &mut self.followed[at].1
+            }
+            None => {
+                let at = self.consumed.iter().position(|it| it.offset == offset);
+                self.consumed[..=at.unwrap_or(WATCHED_MAX - 1)].rotate_right(1);
+                &mut self.consumed[0]
+            }
+        };
+        let count = if reads.offset == offset { reads.count + 1 } else { 1 };
+        *reads = Reads { offset, count: count % REREADS_MAX };
+        count == REREADS_MAX
+    }
 }
 
 /// How much of a log to check.
@@ -88,12 +120,8 @@ impl Replica {
         reader: Option<NodeId>,
         offset: Offset,
     ) {
-        let reads = &mut state.health.reads;
-        match reads.iter_mut().find(|it| it.0 == reader) {
-            Some((_, last, count)) if *last == offset && *count < REREADS_MAX => *count += 1,
-            Some((_, last, _)) if *last == offset => self.doubt(state, Doubted::BatchAt(offset)),
-            Some(entry) => *entry = (reader, offset, 1),
-            None => reads.push((reader, offset, 1)),
+        if state.health.is_reread(reader, offset) {
+            self.doubt(state, Doubted::BatchAt(offset));
         }
     }
 
@@ -143,6 +171,22 @@ impl Replica {
         {
             self.go_offline(state);
             view.notify(Notice::Damaged(self.id));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_consumer_is_noticed_among_others_that_move_on() {
+        let mut health = Health::default();
+        for read in 1..=REREADS_MAX {
+            let other = Offset(100 + 2 * i64::from(read));
+            assert!(!health.is_reread(None, other) && !health.is_reread(None, other + 1));
+            assert!(!health.is_reread(Some(NodeId(2)), other));
+            assert_eq!(health.is_reread(None, Offset(7)), read == REREADS_MAX);
         }
     }
 }

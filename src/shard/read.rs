@@ -198,7 +198,7 @@ impl Replica {
         throttle.is_some_and(|it| it.wait().is_some())
     }
 
-    /// `None` if no record matches. A batch is decompressed to no more than `bytes_max`.
+    /// `None` if no record matches. `bytes_max` is the most that a batch may decompress to.
     pub fn find_offset(
         self: &Rc<Self>,
         query: OffsetQuery,

@@ -214,13 +214,8 @@ impl Admin {
         self.retry(attempt).await
     }
 
-    /// A topic that is gone already, perhaps by an attempt whose reply was lost, counts as deleted.
     pub async fn delete_topic(&self, name: &TopicName, id: TopicId) -> Result<(), Error> {
-        let gone = [ResponseError::UnknownTopicId, ResponseError::UnknownTopicOrPartition];
-        let attempt = async || match self.cluster.delete_topic(name, id).await {
-            Err(error) if error.code().is_some_and(|code| gone.contains(&code)) => Ok(()),
-            outcome => outcome,
-        };
+        let attempt = async || self.cluster.delete_topic(name, id).await;
         self.retry(attempt).await
     }
 }

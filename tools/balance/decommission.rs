@@ -7,8 +7,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kafka_protocol::messages::DescribeQuorumRequest;
-use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use ringroad::balance::{Drain, Obstacle, PlannedMove, Racks, drain, hand_over, listed};
 use ringroad::types::NodeId;
 use ringroad::wire::own::layout::{CordonBrokerRequest, Layout};
@@ -202,15 +200,8 @@ impl Job<'_> {
     }
 
     async fn is_voter(&self) -> bool {
-        let topic = TopicData::default()
-            .with_topic_name(kafka_protocol::messages::TopicName("__cluster_metadata".into()))
-            .with_partitions(vec![PartitionData::default()]);
-        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
-        let topics =
-            self.link.admin.ask_any(&request).await.map(|it| it.topics).unwrap_or_default();
-        let mut voters =
-            topics.iter().flat_map(|it| &it.partitions).flat_map(|it| &it.current_voters);
-        voters.any(|voter| voter.replica_id.0 == self.id.0)
+        let quorum = self.link.admin.quorum().await;
+        quorum.is_ok_and(|it| it.voters.iter().any(|voter| voter.node == self.id))
     }
 
     fn plan(&self, survey: &Survey) -> Drain {

@@ -80,11 +80,6 @@ impl Claim {
 
     pub async fn release(&self, cluster: &Cluster) -> Result<(), client::Error> {
         let Some(id) = self.created else { return Ok(()) };
-        let gone = [ResponseError::UnknownTopicId, ResponseError::UnknownTopicOrPartition];
-        let attempt = async || match cluster.delete_topic(&self.name, id).await {
-            Err(error) if error.code().is_some_and(|code| gone.contains(&code)) => Ok(()),
-            outcome => outcome,
-        };
-        cluster.retry(attempt).await
+        cluster.retry(async || cluster.delete_topic(&self.name, id).await).await
     }
 }

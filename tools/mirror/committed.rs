@@ -3,9 +3,6 @@
 //! The source shows nothing of an open transaction, and lists the aborted ones, which are dropped
 //! here. So whatever the target gets is final, wherever the mirror stops.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
-
 use kafka_protocol::messages::fetch_response::PartitionData;
 use ringroad::client::{Bookmark, fetch};
 use ringroad::record::Stretch;
@@ -18,9 +15,7 @@ use super::state::PLAIN_BYTES_MAX;
 /// Transactions' markers stay, without their producers. A reply that holds no record at all
 /// troubles some consumers, and one that holds a marker does not.
 pub fn stretch(data: &PartitionData, from: Bookmark) -> Result<Stretch, String> {
-    let mut aborts: Vec<_> = data.aborted_transactions.iter().flatten().collect();
-    aborts.sort_by_key(|abort| Reverse(abort.first_offset));
-    let mut aborting = BTreeSet::new();
+    let mut aborts = fetch::Aborts::of(data);
     let bytes = data.records.clone().unwrap_or_default();
     let mut stretch = gap(from, from.offset);
     for batch in fetch::batches(data, from.offset) {
@@ -33,13 +28,7 @@ pub fn stretch(data: &PartitionData, from: Bookmark) -> Result<Stretch, String> 
             let is_first = stretch.until == from.offset;
             return Ok(if is_first { gap(from, header.base_offset) } else { stretch });
         }
-        while let Some(abort) = aborts.pop_if(|it| it.first_offset <= header.last_offset().0) {
-            aborting.insert(abort.producer_id.0);
-        }
-        if header.is_control() {
-            aborting.remove(&header.producer_id.0);
-        }
-        if !(header.is_transactional() && aborting.contains(&header.producer_id.0)) {
+        if !aborts.cover(&header) {
             let mut batch = batch.share(&bytes);
             // DeleteRecords can leave a log's start inside a batch.
             if header.base_offset < stretch.until {

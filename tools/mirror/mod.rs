@@ -102,7 +102,7 @@ fn duration(text: &str) -> anyhow::Result<Duration> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let notes = tracing_subscriber::fmt().with_max_level(Level::INFO).with_target(false);
     notes.with_writer(std::io::stderr).log_internal_errors(false).init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     LocalSet::new().block_on(&runtime, async {
         let mirror = Rc::new(connect(args).await?);
         copy(&mirror).await

@@ -11,7 +11,7 @@ pub const EXIT_INTERRUPTED: u8 = 130;
 pub static STOP: AtomicBool = AtomicBool::new(false);
 
 pub fn listen() -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     let mut signals = {
         let _context = runtime.enter();
         Signals::listen()?

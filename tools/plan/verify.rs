@@ -182,7 +182,7 @@ fn count_brokers(flags: &VerifyFlags) -> anyhow::Result<u64> {
     let settings =
         crate::scripts::client_settings(flags.command_config.as_deref(), "ringroad-plan", TIMEOUT)?;
     let cluster = Cluster { bootstrap: flags.bootstrap_server.clone(), settings };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     Ok(runtime.block_on(cluster.brokers())?.len() as u64)
 }
 

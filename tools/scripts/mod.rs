@@ -76,7 +76,7 @@ pub enum Script {
 pub fn run(script: Script) -> anyhow::Result<ExitCode> {
     let warnings = tracing_subscriber::fmt().with_max_level(Level::WARN).with_target(false);
     warnings.without_time().with_writer(std::io::stderr).log_internal_errors(false).init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = crate::runtime()?;
     let outcome = runtime.block_on(async {
         match script {
             Script::ConsoleProducer(args) => console_producer::run(&args).await,

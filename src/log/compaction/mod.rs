@@ -16,7 +16,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use draft::Compacted;
-pub use pass::{Halt, Pace, Pass};
+pub use pass::{GROWTH_MAX, Halt, Pace, Pass};
 
 use super::Log;
 use super::segment::Summary;

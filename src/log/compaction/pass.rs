@@ -23,7 +23,7 @@ use crate::types::{Offset, Position, Timestamp};
 /// full segments that each shrink to little would stay apart until another pass.
 const SMALL_FRACTION: u64 = 8;
 /// A delete horizon lengthens every record's timestamp, by at most nine bytes to a record of seven.
-const GROWTH_MAX: usize = 3;
+pub const GROWTH_MAX: usize = 3;
 
 /// Told of each batch's bytes as they are read or written. It may sleep, or end the pass.
 pub trait Pace: FnMut(usize) -> ControlFlow<()> {}

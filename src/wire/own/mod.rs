@@ -14,8 +14,7 @@ use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub const FIRST_KEY: i16 = 10_000;
-/// Other vendors use the same keys, with versions from 0. So their brokers share no version with
+/// Other vendors use keys from 10,000 too, with versions from 0. So their brokers share no version with
 /// our client, and are never sent what they would misread.
 pub const FIRST_VERSION: i16 = 1000;
 

@@ -243,11 +243,9 @@ impl Node {
                 "ringroad.cores=1".to_owned(),
                 "ringroad.http.listen=off".to_owned(),
             ];
-            let mut command = Command::new(std::env::current_exe()?);
-            command.args(["serve", "--child-of", &std::process::id().to_string()]);
-            command.args(settings.iter().flat_map(|setting| ["--override", setting]));
+            let mut command = crate::serve::child_command(&settings)?;
             let log = File::create(folder.join(format!("node-{id}.log")))?;
-            command.current_dir(folder).process_group(0).stdin(Stdio::null());
+            command.current_dir(folder);
             let child = command.stdout(log.try_clone()?).stderr(log).spawn();
             nodes.push(Self(child.context("cannot start a node")?));
         }
