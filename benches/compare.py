@@ -108,7 +108,9 @@ def run_workloads(rig: Rig, results: Results) -> list[str]:
         print(f"{name} took {took_s} s", file=sys.stderr)
         settings = {key: getattr(options, key) for key in ("rounds", "seconds", "shrink")}
         results.replace(
-            name + rig.suffix, summary.summarise(rig.samples[before:]), settings | {"took_s": took_s}
+            name + rig.suffix,
+            summary.summarise(rig.samples[before:]),
+            settings | {"took_s": took_s},
         )
     return failed
 
