@@ -101,8 +101,8 @@ SECTIONS = {
     "growth": [
         *growing(REQUEST, *tenfold("partitions")),
         *growing(REQUEST, *tenfold("connections")),
-        *growing(REQUEST, "cores-1-small-32", "cores-2-small-32"),
-        *growing(GB, "cores-1-batch-16k", "cores-2-batch-16k"),
+        *growing(REQUEST, "cores-1-small-32", "cores-2-small-32", "cores-2-local-small-32"),
+        *growing(GB, "cores-1-batch-16k", "cores-2-batch-16k", "cores-2-local-batch-16k"),
     ],
     "shards": each("messages_per_request", "shards-2", "shards-16", "shards-64"),
     "epoll": [

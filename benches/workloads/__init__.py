@@ -14,6 +14,7 @@ WORKLOADS: dict[str, Workload] = {
     **outside.WORKLOADS,
     "tls": tls.in_and_out,
     **latency.WORKLOADS,
+    "cores": shards.cores,
     **growth.WORKLOADS,
     "shards": shards.shards,
     "epoll": produce.under_epoll,

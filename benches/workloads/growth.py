@@ -1,57 +1,18 @@
-"""The cost of a request as cores, connections and partitions are added."""
+"""The cost of a request as connections and partitions are added."""
 
 import os
 from contextlib import ExitStack
 from functools import partial
 
-import gauges
 import loads
-import systems
 import topics
-from loads import BATCH_16K, SMALL
+from loads import SMALL
 from rig import Figures, Rig, Workload
 
 from brokers import Broker
 
-from .produce import PARTITIONS, on_new_topic
-
 COUNTS = (100, 1000, 10_000)
 CROWD = "crowd"
-
-
-def cores(rig: Rig) -> None:
-    """With two, the broker also has the load's core, and the load may use either."""
-    both = [rig.load_core, rig.broker_core]
-    with ExitStack() as stack:
-        # Kafka's threads can be given another core as it runs, so it stays warm.
-        wide = {
-            system: rig.node(system)
-            if system == "kafka"
-            else stack.enter_context(systems.make(system, rig.options, both))
-            for system in rig.brokers
-        }
-
-        def small(node: Broker) -> Figures:
-            with topics.temporary([node], PARTITIONS) as topic:
-                flags = f"{SMALL} --connections 32 --topic {topic}"
-                return loads.flat_out(rig, [node], flags, "request")
-
-        def batched(node: Broker) -> Figures:
-            return on_new_topic(rig, [node], BATCH_16K)
-
-        def on(count: int, name: str, system: str) -> Figures:
-            load = small if name == "small-32" else batched
-            if count == 1:
-                return load(rig.node(system))
-            with ExitStack() as pins:
-                pins.enter_context(gauges.pinned(os.getpid(), both))
-                if system == "kafka":
-                    pins.enter_context(gauges.pinned(wide[system].pid, both))
-                return load(wide[system])
-
-        names = ("small-32", "batch-16k")
-        cases = {f"cores-{n}-{name}": partial(on, n, name) for name in names for n in (1, 2)}
-        rig.compare(cases, rig.brokers, rig.slow_rounds)
 
 
 def small_requests(rig: Rig, topic: str, connections: int, system: str) -> Figures:
@@ -103,7 +64,6 @@ def partitions(rig: Rig) -> None:
 
 
 WORKLOADS: dict[str, Workload] = {
-    "cores": cores,
     "connections": connections,
     "partitions": partitions,
 }
