@@ -110,7 +110,7 @@ def run_workloads(rig: Rig, results: Results) -> list[str]:
         results.replace(
             name + rig.suffix,
             summary.summarise(rig.samples[before:]),
-            settings | {"took_s": took_s},
+            settings | {"took_s": took_s, "processor": gauges.processor()},
         )
     return failed
 
@@ -132,7 +132,6 @@ def main() -> None:
     results = Results(options.json)
     results.method = {
         "kernel": platform.release(),
-        "processor": gauges.processor(),
         "congestion_control": congestion_control,
         "rounds": options.rounds,
         "seconds_max": options.seconds,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 SAMPLE_INTERVAL_S = 0.01
-REMOVAL_TIMEOUT_S = 120.0
+FILES_TIMEOUT_S = 120.0
 HUGE_PAGE_BYTES = 2 << 20
 
 
@@ -115,13 +115,22 @@ def processor() -> str:
     return _field("/proc/cpuinfo", "model name")
 
 
+def _wait_for_files(folder: Path, topic: str, *, are_wanted: bool) -> None:
+    deadline = time.monotonic() + FILES_TIMEOUT_S
+    while any(name.startswith(topic) for name in os.listdir(folder)) != are_wanted:
+        if time.monotonic() > deadline:
+            where = "not yet" if are_wanted else "still"
+            raise TimeoutError(f"the files of {topic} are {where} in {folder}")
+        time.sleep(0.02)
+
+
+def wait_until_present(folder: Path, topic: str) -> None:
+    _wait_for_files(folder, topic, are_wanted=True)
+
+
 def wait_until_removed(folder: Path, topic: str) -> None:
     """Brokers delete in the background, which must not run into the next measurement."""
-    deadline = time.monotonic() + REMOVAL_TIMEOUT_S
-    while any(name.startswith(topic) for name in os.listdir(folder)):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"the files of {topic} are still in {folder}")
-        time.sleep(0.02)
+    _wait_for_files(folder, topic, are_wanted=False)
 
 
 @contextmanager

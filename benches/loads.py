@@ -45,6 +45,8 @@ def fill(rig: Rig, broker: Broker, topic: str, size_bytes: int, flags: str = BAT
 
 
 def wait_until_served(rig: Rig, broker: Broker, topic: str) -> None:
+    # A busy Kafka answers a creation before its metadata shows it. The load would create it again.
+    gauges.wait_until_present(broker.data_dir, topic)
     fill(rig, broker, topic, 1, f"{SMALL} --connections 1")
 
 

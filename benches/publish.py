@@ -6,6 +6,7 @@ Each goes between the lines `<!-- NAME -->` and `<!-- end -->` of the page.
 
 import argparse
 import re
+import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -172,9 +173,15 @@ def section(results: Results, name: str, folder: Path) -> str:
 
 
 def machine(results: Results) -> str:
-    text = "Measured on {processor} with Linux {kernel}, the congestion control "
-    text += "`{congestion_control}`,\n{warm_memory_gib} GiB of warm memory "
-    text = (text + "and a limit of {open_files_max:,} open files.").format_map(results.method)
+    usual = statistics.mode(run["processor"] for run in results.runs.values())
+    text = f"Measured on {usual} "
+    text += (
+        "with Linux {kernel}, the congestion control `{congestion_control}`,\n"
+        "{warm_memory_gib} GiB of warm memory and a limit of {open_files_max:,} open files."
+    ).format_map(results.method)
+    for other in sorted({run["processor"] for run in results.runs.values()} - {usual}):
+        names = [f"`{name}`" for name, run in results.runs.items() if run["processor"] == other]
+        text += f"\nOn {other}: {', '.join(names)}."
     compiling = [
         f"`{row.workload}` ({row.medians['kafka']:.0%})"
         for row in results.rows

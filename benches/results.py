@@ -15,10 +15,10 @@ class Results:
         self._path = path
         document = json.loads(path.read_text()) if path and path.exists() else {}
         self.method: dict[str, Any] = document.get("method", {})
-        self.runs: dict[str, Mapping[str, float]] = document.get("runs", {})
+        self.runs: dict[str, Mapping[str, Any]] = document.get("runs", {})
         self.rows = [Row(**row) for row in document.get("results", [])]
 
-    def replace(self, workload: str, rows: Sequence[Row], run: Mapping[str, float]) -> None:
+    def replace(self, workload: str, rows: Sequence[Row], run: Mapping[str, Any]) -> None:
         measured = {row.workload for row in rows}
         self.rows = [*(row for row in self.rows if row.workload not in measured), *rows]
         self.runs[workload] = run
