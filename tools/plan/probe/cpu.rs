@@ -21,6 +21,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const FETCHED_LOG_BYTES: u64 = 256 << 20;
 /// A run that ends before its first reply is repeated, for longer each time.
 const ATTEMPTS_MAX: u32 = 4;
+/// A byte costs less when a few files take all writes, which is not so on a real broker.
+const SPREAD: &str = "--connections 16 --partitions 16";
 
 /// Sizes are in KiB; a batch of 0 is one record of 100 bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,11 +35,12 @@ pub enum Case {
     RoundTrip,
 }
 
-pub const CASES: [Case; 13] = [
+pub const CASES: [Case; 14] = [
     Case::Produce(0),
     Case::Produce(4),
     Case::Produce(16),
-    Case::Produce(128),
+    Case::Produce(64),
+    Case::Produce(256),
     Case::Produce(1024),
     Case::Replicate(0),
     Case::Replicate(16),
@@ -73,15 +76,13 @@ impl Case {
         let usual = format!("--record-size {CALIBRATION_RECORD_BYTES}");
         let single = "--record-size 100 --batch-size 0";
         match self {
-            Self::Produce(0) | Self::Replicate(0) => format!("{single} --connections 16"),
+            Self::Produce(0) | Self::Replicate(0) => format!("{single} {SPREAD}"),
             Self::Produce(kib) | Self::Replicate(kib) => {
-                format!(
-                    "{usual} --batch-size {kib}KiB --connections {}",
-                    if kib > 128 { 4 } else { 16 }
-                )
+                let spread = if kib > 256 { "--connections 4" } else { SPREAD };
+                format!("{usual} --batch-size {kib}KiB {spread}")
             }
             Self::Fetch(kib) => format!("{usual} --mode consume --fetch-size {kib}KiB"),
-            Self::TinyRecords => "--record-size 10 --batch-size 16KiB --connections 16".to_owned(),
+            Self::TinyRecords => format!("--record-size 10 --batch-size 16KiB {SPREAD}"),
             Self::Compressed => format!("{usual} --batch-size 64KiB --compression zstd"),
             Self::RoundTrip => format!("{single} --connections 1 --in-flight 1"),
         }
