@@ -18,5 +18,7 @@ libfuzzer_sys::fuzz_target!(
             fs::write(format!("{corpus}/seed-{number}"), seed).expect("$CORPUS takes files");
         }
     },
-    |bytes: &[u8]| _ = (PARSER.run)(bytes)
+    |bytes: &[u8]| {
+        (PARSER.run)(bytes);
+    }
 );
