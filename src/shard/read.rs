@@ -140,6 +140,11 @@ impl Replica {
             Fetcher::Follower(..) => Reader::NeedsLeader,
         };
         state.check_reader(current_epoch, reader)?;
+        // Only the leader knows where the log ends. A consumer that took this replica for the leader
+        // would believe an OFFSET_OUT_OF_RANGE, and jump.
+        if offset > state.log.end() {
+            state.role.leadership()?;
+        }
         match check_position(extent(&state.log), offset, last_fetched_epoch) {
             Ok(None) => {}
             Ok(Some((epoch, end))) => return Ok((state.read(Reading::Diverged(epoch, end)), None)),

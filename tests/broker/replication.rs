@@ -208,6 +208,14 @@ fn a_follower_that_fell_behind_the_logs_start_catches_up() {
 }
 
 #[test]
+fn only_the_leader_says_that_an_offset_is_past_the_end() {
+    let cluster = running(brokers(&[]));
+    assert_eq!(cluster[1].client().fetch("t", 0, 2).error_code, OffsetOutOfRange.code());
+    assert_eq!(cluster[2].client().fetch("t", 0, 2).error_code, NotLeaderOrFollower.code());
+    assert_eq!(cluster[2].client().fetch("t", 0, 1).error_code, 0);
+}
+
+#[test]
 fn librdkafka_reads_from_the_follower_in_its_rack() {
     use rdkafka::consumer::{BaseConsumer, Consumer};
     use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
