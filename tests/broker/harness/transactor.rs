@@ -66,6 +66,12 @@ impl Client {
         loop {
             let request = fetch_request("t", &[(partition, next)]).with_isolation_level(1);
             let fetched = self.call(FETCH, &request).responses[0].partitions.remove(0);
+            // Retention may have moved the start meanwhile.
+            let start = self.list_offset("t", partition, -2).offset;
+            if fetched.error_code == OffsetOutOfRange.code() && start > next {
+                next = start;
+                continue;
+            }
             assert_eq!(fetched.error_code, 0);
             if next >= fetched.last_stable_offset {
                 return values;
