@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Allowance, LoginGate, Permits, Sessions};
+use super::{Allowance, LoginGate, Permits, Sessions, Setbacks};
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
@@ -34,6 +34,7 @@ pub struct Context {
     /// The connection's core.
     pub shard: Rc<Shard>,
     pub sessions: RefCell<Sessions>,
+    pub setbacks: RefCell<Setbacks>,
     /// The correlation id of the last request admitted, other than a produce.
     pub latest_request: watch::Sender<i32>,
 }

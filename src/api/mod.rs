@@ -44,6 +44,7 @@ mod reassignments;
 #[cfg(any(test, feature = "fuzz"))]
 mod samples;
 mod scram;
+mod setbacks;
 mod transaction_admin;
 mod transactional_writes;
 mod transactions;
@@ -63,6 +64,7 @@ pub use guard::Permits;
 pub use login::Gate as LoginGate;
 #[cfg(any(test, feature = "fuzz"))]
 pub use samples::{decodes, sample_requests};
+pub use setbacks::Setbacks;
 
 use crate::config::loggers;
 use crate::wire::{self, Preamble, Response, WireError};

@@ -15,7 +15,7 @@ use super::guard::Gate;
 use super::leader_hints::LeaderHints;
 use super::meters::{DataApi, note_refusals};
 use super::transactional_writes::{self, Part};
-use super::{Context, Hangup, Order, Pending};
+use super::{Context, Hangup, Order, Pending, Setbacks};
 use crate::config::TopicConfig;
 use crate::io::blocking::{self, Lane};
 use crate::io::ring;
@@ -100,7 +100,9 @@ pub async fn admit(
             ),
         };
     let outcome = Box::pin(async move {
-        let first_error = fill_in(&mut partitions, answers.await, version);
+        let answers = answers.await;
+        let first_error =
+            fill_in(&mut partitions, answers, &mut context.setbacks.borrow_mut(), version);
         drop(memory);
         let mut endpoints = Vec::new();
         if first_error.is_some() && version >= FIRST_VERSION_WITH_LEADER_HINTS {
@@ -130,12 +132,15 @@ pub async fn admit(
 fn fill_in(
     partitions: &mut [ProducedPartition],
     answers: Vec<Answer<Appended>>,
+    setbacks: &mut Setbacks,
     version: i16,
 ) -> Option<ResponseError> {
     let mut first_error = None;
+    setbacks.next_request();
     for (reply, answer) in partitions.iter_mut().zip(answers) {
         reply.log_start = answer.map_or(Offset::NONE, |appended| appended.log_start);
         let placed = answer.and_then(|appended| appended.placed);
+        let placed = placed.map_err(|error| setbacks.word((&reply.topic, reply.index), error));
         (reply.base_offset, reply.append_time) = placed.unwrap_or((Offset::NONE, Timestamp::NONE));
         reply.error_code = match placed {
             Ok(_) => 0,

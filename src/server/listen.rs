@@ -208,6 +208,7 @@ impl Acceptor {
                 allowance: Allowance::new(buckets),
                 shard: shard.clone(),
                 sessions: RefCell::new(Sessions::new(session_slots, &account)),
+                setbacks: RefCell::default(),
                 account,
                 latest_request: Default::default(),
             };

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{MissedTickBehavior, interval};
 
 use super::ServeError;
 use super::core_balance::{CoreBalancer, Move};
@@ -47,6 +48,8 @@ pub struct Reconciler {
     /// The folders in which partitions were found at the start.
     found: HashMap<PartitionId, usize>,
     to_reopen: Vec<PartitionId>,
+    /// A replica comes here at most once for each time that it is opened.
+    stale: UnboundedReceiver<PartitionId>,
     relocator: Relocator,
     repairs: Repairs,
 }
@@ -61,10 +64,12 @@ impl Reconciler {
         let told = cluster.clone();
         let (relocator, relocate) = Relocator::new(mailboxes, folders);
         let (repairs, repair) = Repairs::new(config.node_id);
+        let (note_stale, stale) = unbounded_channel();
         let notices = Arc::new(move |notice| match notice {
             Notice::Report(epoch, report) => told.report(epoch, report),
             Notice::DiskFault => told.note_write_error(),
             Notice::Damaged(id) => _ = repair.send(id),
+            Notice::Stale(id) => _ = note_stale.send(id),
             Notice::Folders(request) => drop(relocate.send(request)),
         });
         Self {
@@ -79,6 +84,7 @@ impl Reconciler {
             folder_loads: vec![0; folders.len()],
             found: HashMap::default(),
             to_reopen: Vec::new(),
+            stale,
             relocator,
             repairs,
         }
@@ -140,6 +146,8 @@ impl Reconciler {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         let mut probe = Box::pin(next_failure(self.sound_folders()));
         let mut balancer = CoreBalancer::new(&self.mailboxes, self.config.core_balance_interval);
+        let mut reopening = interval(REOPEN_DELAY);
+        reopening.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let image = Arc::clone(&images.borrow_and_update());
             if image.version() != self.view.image.version() {
@@ -156,7 +164,8 @@ impl Reconciler {
                 }
                 () = self.repairs.due() => {}
                 event = self.relocator.next_event() => self.relocate(event).await,
-                () = sleep(REOPEN_DELAY), if !self.to_reopen.is_empty() => {
+                Some(id) = self.stale.recv() => self.reopen_later(id).await,
+                _ = reopening.tick(), if !self.to_reopen.is_empty() => {
                     let ids = std::mem::take(&mut self.to_reopen);
                     self.open(&self.view.clone(), ids, Attempt::Repeated).await;
                 }
@@ -213,6 +222,15 @@ impl Reconciler {
             }
         }
         self.repairs.review(&view, &self.mailboxes, &self.cluster).await;
+    }
+
+    async fn reopen_later(&mut self, id: PartitionId) {
+        let Some(home) = self.view.home_of(id).filter(|_| !self.to_reopen.contains(&id)) else {
+            return;
+        };
+        self.relocator.cancel(&self.view, vec![id]).await;
+        self.mailboxes.call(home.core, async move |shard: Rc<Shard>| shard.quiesce(id).await).await;
+        self.to_reopen.push(id);
     }
 
     async fn relocate(&mut self, event: Event) {

@@ -123,7 +123,11 @@ impl Replica {
                     Ok(())
                 }
                 Step::Correct(correction) => {
-                    Box::pin(self.correct(correction)).await.unwrap_or_else(|it| self.fail(&it));
+                    match Box::pin(self.correct(correction)).await {
+                        Ok(()) => {}
+                        Err(error) if error.is_shortage() => self.give_up_for_now(&error),
+                        Err(error) => self.fail(&error),
+                    }
                     self.count_files();
                     Ok(())
                 }

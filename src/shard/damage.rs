@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
+use super::core::Trouble;
 use super::replica::{State, Status, extent};
 use super::{Notice, Replica, Shard};
 use crate::io::blocking::{self, Lane};
@@ -169,7 +170,7 @@ impl Replica {
         if state.status == Status::Online
             && partition.isr.iter().chain(&partition.eligible).any(stands_in)
         {
-            self.go_offline(state);
+            self.go_offline(state, Trouble::Failure);
             view.notify(Notice::Damaged(self.id));
         }
     }

@@ -181,7 +181,7 @@ impl Shard {
     pub fn abandon(&self, id: PartitionId) {
         if let Ok(replica) = self.replica(id) {
             self.core.view().notify(Notice::DiskFault);
-            replica.go_offline(&mut replica.state.borrow_mut());
+            replica.go_offline(&mut replica.state.borrow_mut(), Trouble::Failure);
         }
     }
 

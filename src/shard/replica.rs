@@ -200,14 +200,21 @@ impl Replica {
             LogError::Damaged(_) => Notice::Damaged(self.id),
             _ => Notice::DiskFault,
         });
-        self.go_offline(&mut self.state.borrow_mut());
+        self.go_offline(&mut self.state.borrow_mut(), Trouble::Failure);
     }
 
-    pub(super) fn go_offline(&self, state: &mut State) {
+    /// For a shortage that has left the log in memory unlike the one on disk.
+    pub(super) fn give_up_for_now(&self, error: &LogError) {
+        tracing::error!("{error}; {:?} is offline until there is room", self.folder());
+        self.core.view().notify(Notice::Stale(self.id));
+        self.go_offline(&mut self.state.borrow_mut(), Trouble::Shortage);
+    }
+
+    pub(super) fn go_offline(&self, state: &mut State, trouble: Trouble) {
         state.status = Status::Failed;
         state.cleaning.stop();
         self.resign(state, ResponseError::KafkaStorageError);
-        self.core.note_trouble(self.id, Trouble::Failure);
+        self.core.note_trouble(self.id, trouble);
     }
 
     /// Refuses new requests, and returns once nothing works on its files.

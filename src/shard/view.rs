@@ -31,6 +31,8 @@ pub enum Notice {
     DiskFault,
     /// This replica has gone offline, and needs a new log.
     Damaged(PartitionId),
+    /// This replica has gone offline, and its log needs to be opened again.
+    Stale(PartitionId),
     /// A client wants these partitions in other data folders.
     Folders(FolderRequest),
 }

@@ -161,17 +161,51 @@ fn a_new_leader_knows_the_producers_and_the_epochs_and_is_named_by_the_others() 
 }
 
 #[test]
-fn truncation_rolls_back_producer_state() {
+fn the_four_requests_behind_a_refused_one_are_not_called_out_of_order() {
+    let mut cluster = running(brokers(&[]));
+    let mut client = cluster[2].client();
+    let mut error_for = |n| client.try_produce("t", 0, numbered(n, "x")).error_code;
+    assert_eq!(error_for(1), NotLeaderOrFollower.code());
+    cluster[1].kill();
+    wait_until("it leads", || {
+        send(&cluster[2], produce_request("t", 0, numbered(0, "first"))).error_code == 0
+    });
+
+    assert_eq!([2, 3, 4, 5].map(&mut error_for), [NotLeaderOrFollower.code(); 4]);
+    assert_eq!(error_for(6), OutOfOrderSequenceNumber.code());
+    assert_eq!([1, 2].map(error_for), [0, 0]);
+}
+
+/// Broker 1, which has been ended, holds a record that the leader, 3, does not.
+fn diverged(end: fn(&mut Node)) -> Cluster {
     let mut cluster = running(brokers(&[]));
     for (id, left) in [(2, &[1, 3][..]), (3, &[1])] {
         cluster[id].kill();
         await_isr(&cluster, left);
     }
     write_to_leader_only(&cluster[1], numbered(1, "cut"));
-    cluster[1].kill();
+    end(&mut cluster[1]);
     cluster.boot(&[3]);
     assert_eq!(cluster.leader("t", 0), 3);
     write_to_leader_only(&cluster[3], batch(&["other"]));
+    cluster
+}
+
+#[test]
+fn a_follower_that_lacks_room_to_cut_its_log_returns_when_there_is_some() {
+    let mut cluster = diverged(|node| assert!(node.stop().success()));
+    let draft = cluster[1].data().join("t-0/ringroad.checkpoint.tmp");
+    std::os::unix::fs::symlink("/dev/full", &draft).unwrap();
+    cluster.boot_all();
+    cluster[1].await_log("is offline until there is room");
+    fs::remove_file(draft).unwrap();
+    await_isr(&cluster, ALL);
+    assert_eq!(stored(&cluster[1], 0), stored(&cluster[3], 0));
+}
+
+#[test]
+fn truncation_rolls_back_producer_state() {
+    let mut cluster = diverged(Node::kill);
     cluster.boot_all();
     await_isr(&cluster, ALL);
     elect(&cluster, 0);

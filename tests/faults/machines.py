@@ -118,6 +118,8 @@ class Machine:
         self.stop()
         self._detach()
         self._attach()
+        # Its removal may have been among what was lost.
+        self.free_disk()
 
     def lose_power(self) -> None:
         self.send(signal.SIGSTOP)

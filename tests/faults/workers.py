@@ -59,7 +59,8 @@ class Workers:
         # Successes of each kind, by which the campaign sees that service is back.
         self.progress: Counter[object] = Counter()
         self.failures: list[str] = []
-        self._settings, self._random = client_settings(bootstrap), random.Random(seed)
+        self._settings = client_settings(bootstrap) | {"debug": "eos,broker,topic,consumer"}
+        self._random = random.Random(seed)
         self._stopping, self._reading = threading.Event(), threading.Lock()
         self._pauses = 0
         jobs = (self._write, self._transact, self._commit, self._follow)
@@ -82,7 +83,7 @@ class Workers:
 
     @contextmanager
     def not_reading(self) -> Iterator[None]:
-        """Whatever the consumer fetches meanwhile is dropped, and fetched again."""
+        """Whatever the consumer fetches meanwhile is dropped with it, and a new one goes on."""
         with self._reading:
             self._pauses += 1
             yield
@@ -173,6 +174,8 @@ class Workers:
         while not self._stopping.wait(0.02):
             with self._reading:
                 if pauses != (pauses := self._pauses):
+                    consumer.close()
+                    consumer = self._consumer({})
                     consumer.assign([TopicPartition(*it, positions[it]) for it in PLACES])
                 messages = consumer.consume(1000, 0)
             for message in messages:
