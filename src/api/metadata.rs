@@ -158,15 +158,19 @@ async fn auto_create(context: &Context, names: &[TopicName]) {
     }
 }
 
+/// Told of no broker, librdkafka forgets all that it knows, and 2.13 is reported never to come back.
+/// So while all are fenced, as after a restart of the whole cluster, all are listed.
 fn brokers(context: &Context, image: &Image) -> Vec<MetadataResponseBroker> {
-    let live = listening_brokers(context, image).filter(|(broker, _)| !broker.is_fenced());
-    let described = live.map(|(broker, endpoint)| {
-        MetadataResponseBroker::default()
-            .with_node_id(BrokerId(broker.id.0))
-            .with_host(text(&endpoint.host))
-            .with_port(endpoint.port.into())
-            .with_rack(broker.rack.as_ref().map(text))
-    });
+    let all = || listening_brokers(context, image);
+    let lists_all = all().all(|(broker, _)| broker.is_fenced());
+    let described =
+        all().filter(|(broker, _)| lists_all || !broker.is_fenced()).map(|(broker, endpoint)| {
+            MetadataResponseBroker::default()
+                .with_node_id(BrokerId(broker.id.0))
+                .with_host(text(&endpoint.host))
+                .with_port(endpoint.port.into())
+                .with_rack(broker.rack.as_ref().map(text))
+        });
     described.collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::harness::*;
 
@@ -24,6 +24,29 @@ fn a_killed_node_is_fenced_without_any_timeout_even_if_it_was_the_active_control
             _ = cluster.await_partition("t", index, |it| it.isr_nodes.len() == 3)
         });
     }
+}
+
+#[test]
+fn clients_are_told_of_a_broker_even_while_all_are_fenced() {
+    let mut cluster = Cluster::with_roles(&["broker", "controller"], &[]);
+    cluster.boot_all();
+    cluster.create_topic("t", &[&[1]], &[]);
+    let mut client = cluster[1].client();
+    // The controller is frozen in turn, so that the broker cannot register again.
+    wait_until("the broker knows that it is fenced", || {
+        cluster[2].thaw();
+        cluster.leader("t", 0);
+        let fencings = |controller: &Node| controller.log().matches("fenced broker 1").count();
+        let before = fencings(&cluster[2]);
+        cluster[1].freeze();
+        wait_until("it is fenced", || fencings(&cluster[2]) > before);
+        std::thread::sleep(Duration::from_millis(300));
+        cluster[2].freeze();
+        cluster[1].thaw();
+        std::thread::sleep(Duration::from_millis(300));
+        client.partition("t", 0).unwrap().leader_id == -1
+    });
+    assert_eq!(client.brokers(), [1]);
 }
 
 #[test]

@@ -150,11 +150,12 @@ def main() -> None:
     options = parser.parse_args()
     if os.getpid() != 1:
         parser.error("start it with tests/faults/run, which gives it namespaces of its own")
-    logging.getLogger("librdkafka").addHandler(logging.NullHandler())
     machines.make_network()
     tally: Counter[str] = Counter()
     for seed in range(options.seed, options.seed + options.rounds):
         folder = Path(tempfile.mkdtemp(prefix=f"ringroad-faults-{seed}-"))
+        log_format = "%(asctime)s %(message)s"
+        logging.basicConfig(filename=folder / "clients.log", format=log_format, level=1, force=True)
         played, began = Round(seed, options, folder), time.monotonic()
         problems = played.play()
         tally += played.tally + Counter({"failed rounds": int(bool(problems))})
