@@ -252,3 +252,12 @@ fn every_parser_takes_its_seeds_and_survives_changes_to_them() {
         }
     }
 }
+
+#[test]
+fn a_stored_batch_that_ends_before_it_begins_is_damage() {
+    let mut bytes = sample_segment(1);
+    let mut header = record::single_batch(&bytes).unwrap().header;
+    header.last_offset_delta = -5;
+    bytes[..HEADER_BYTES].copy_from_slice(&header.encode());
+    assert!(!segment(&bytes));
+}

@@ -29,6 +29,8 @@ pub enum Flaw {
     Checksum,
     #[error("a batch begins at offset {0}")]
     Misplaced(Offset),
+    #[error("a batch ends before it begins")]
+    Backwards,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -68,6 +70,9 @@ impl<'a> Scanner<'a> {
     /// The header of the batch at `at`, all of which is in the file.
     pub fn header(&mut self, at: Position) -> Result<BatchHeader, Flaw> {
         let header = self.bare_header(at)?;
+        if header.last_offset_delta < 0 {
+            return Err(Flaw::Backwards);
+        }
         if at + header.size_bytes() as u64 > self.end { Err(Flaw::Incomplete) } else { Ok(header) }
     }
 
