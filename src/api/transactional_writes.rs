@@ -62,6 +62,11 @@ async fn clear(
         Protocol::Verifying if context.config.transactions.verifies_partitions => Enlist::Verify,
         Protocol::Verifying => return guards,
     };
+    if let Some(asked) = courier::coordinating(&context.image(), &id) {
+        let doubts = |guard: Guard| !guard.is_open && !guard.believes(asked.leader_epoch);
+        let doubting = guards.iter_mut().filter(|guard| guard.is_ok_and(doubts));
+        doubting.for_each(|guard| *guard = Err(ResponseError::CoordinatorNotAvailable));
+    }
     let opening =
         guards.iter_mut().zip(writes).filter(|(guard, _)| guard.is_ok_and(|it| !it.is_open));
     let (opening, partitions): (Vec<_>, Vec<_>) = opening.map(|(guard, it)| (guard, it.0)).unzip();

@@ -14,6 +14,7 @@ use super::lanes::{Bundle, Lanes};
 use super::{by_topic, result_of};
 use crate::coordinator::transactions::Enlist;
 use crate::coordinator::{Machine, TRANSACTIONS_TOPIC, Transactions, partition_of};
+use crate::metadata::{Image, Partition};
 use crate::record::Author;
 use crate::shard::{Answer, Asks, Purpose, Shard, in_coordinator_terms};
 use crate::types::TopicName;
@@ -50,11 +51,7 @@ impl Bundle for AddPartitionsToTxnRequest {
 /// A result for each partition, from the coordinator on whichever node it is.
 pub async fn enlist(shard: &Rc<Shard>, enlistment: Enlistment) -> Vec<Answer<()>> {
     let Enlistment { id, author, partitions, how } = &enlistment;
-    let leader = shard
-        .view()
-        .image
-        .topic(TRANSACTIONS_TOPIC)
-        .and_then(|topic| topic.partition(partition_of(id, topic.partitions.len()))?.leader);
+    let leader = coordinating(&shard.view().image, id).and_then(|it| it.leader);
     let leader = match leader {
         None => return vec![Err(ResponseError::CoordinatorNotAvailable); partitions.len()],
         Some(leader) if leader == shard.config().node_id => {
@@ -74,7 +71,13 @@ pub async fn enlist(shard: &Rc<Shard>, enlistment: Enlistment) -> Vec<Answer<()>
     LANES.with(|lanes| lanes.send(shard, leader, request, partitions.len())).await
 }
 
-/// The same, from a coordinator on this node. It is asked at once.
+/// The partition whose leader coordinates `id`.
+pub fn coordinating<'a>(image: &'a Image, id: &str) -> Option<&'a Partition> {
+    let topic = image.topic(TRANSACTIONS_TOPIC)?;
+    topic.partition(partition_of(id, topic.partitions.len()))
+}
+
+/// As [`enlist`], from a coordinator on this node. It is asked at once.
 pub fn enlist_here(
     shard: &Shard,
     enlistment: Enlistment,

@@ -26,6 +26,16 @@ pub struct Guard {
     /// `None` where the marker that would end this transaction fences its epoch. The one that
     /// ends the transaction before may well come in between.
     last_marker: Option<Offset>,
+    /// That marker's.
+    coordinator_epoch: LeaderEpoch,
+}
+
+impl Guard {
+    /// A coordinator that has been replaced may not know it, and vouch for a transaction that its
+    /// successor has ended here.
+    pub fn believes(&self, coordinator_epoch: LeaderEpoch) -> bool {
+        self.last_marker.is_none() || coordinator_epoch >= self.coordinator_epoch
+    }
 }
 
 /// The epoch and the lowest sequence of each unknown producer that is being verified. Its first
@@ -115,6 +125,11 @@ impl Leadership {
         }
         let own = known.map_or(Transacting::NEVER, Producer::transacting);
         let is_open = own.open_from.is_some() && author.epoch == epoch;
-        Ok(Guard { is_open, leader_epoch: self.epoch, last_marker: Some(own.marker) })
+        Ok(Guard {
+            is_open,
+            leader_epoch: self.epoch,
+            last_marker: Some(own.marker),
+            coordinator_epoch: own.coordinator_epoch,
+        })
     }
 }

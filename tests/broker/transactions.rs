@@ -6,6 +6,8 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 use ringroad::record::Outcome::{Abort, Commit};
 use ringroad::record::Protocol::{Bumping, Verifying};
+use ringroad::record::{Batch, BatchBuilder};
+use ringroad::types::Timestamp;
 
 use crate::harness::*;
 use crate::reassignment::{await_replicas, reassign};
@@ -177,6 +179,32 @@ fn markers_reach_every_partition_though_the_coordinator_and_a_leader_die() {
     cluster[3].client().await_committed(1, &["one"]);
     older.end(&cluster[cluster.leader("__transaction_state", 0)], Abort);
     cluster[2].client().await_committed(0, &["zero"]);
+}
+
+#[test]
+fn a_coordinator_older_than_a_partitions_last_marker_cannot_open_a_transaction_there() {
+    use write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+    let node = node(&[], &[]);
+    let producer = Transactor::start(&node, "tx", Verifying);
+    producer.add(&node, &[0, 1]);
+    let topic = WritableTxnMarkerTopic::default().with_name(name("t"));
+    let from_successor = WritableTxnMarker::default()
+        .with_producer_id(producer.author.id.0.into())
+        .with_coordinator_epoch(1)
+        .with_topics(vec![topic.with_partition_indexes(vec![0])]);
+    node.client().call(1, &WriteTxnMarkersRequest::default().with_markers(vec![from_successor]));
+
+    let errors = [0, 1].map(|partition| {
+        let mut builder = BatchBuilder::new();
+        builder.push(Timestamp(now_ms()), None, None, &[]);
+        let mut batch = Batch::built(builder.finish_in_transaction(producer.author));
+        batch.header.base_sequence = 0;
+        batch.reseal();
+        let request = produce_request("t", partition, batch.to_bytes())
+            .with_transactional_id(Some(TransactionalId(text("tx"))));
+        node.client().call(11, &request).responses[0].partition_responses[0].error_code
+    });
+    assert_eq!(errors, [NotEnoughReplicas.code(), 0]);
 }
 
 #[test]

@@ -49,9 +49,14 @@ impl Coordinators {
 
     pub fn ask(&mut self, client: usize, question: Question, asker: Asker) {
         let fresh = Some(ProducerId(self.world.next_serial().into()));
-        let Some(host) = self.world.any_leader().and_then(|node| self.hosts.get_mut(&node)) else {
+        let Some(node) = self.world.any_leader() else { return };
+        let Some(host) = self.hosts.get_mut(&node) else { return };
+        if let Asker::Leader(.., guard) = asker
+            && let Duty::Lead(epoch) = self.world.nodes[&node].replica.role.duty()
+            && !guard.believes(epoch)
+        {
             return;
-        };
+        }
         let (id, outbox) = (client.to_string(), Rc::clone(&self.outbox));
         let act = move |it: &mut Transactions| {
             let id = client.to_string();

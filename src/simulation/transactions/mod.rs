@@ -75,6 +75,7 @@ struct System {
     in_transit: BTreeMap<(Uptime, u32), Message>,
     serial: u32,
     is_healed: bool,
+    is_replayed: bool,
     /// The errand of each marker, by partition and label.
     markers: BTreeMap<(usize, u32), u32>,
     /// Every record that a `read_committed` consumer could have had, by partition and label.
@@ -118,6 +119,7 @@ impl System {
             in_transit: BTreeMap::new(),
             serial: 0,
             is_healed: false,
+            is_replayed: super::number("SIMULATION_SEED").is_some(),
             markers: BTreeMap::new(),
             seen: BTreeSet::new(),
             coverage: Coverage::default(),
@@ -162,6 +164,9 @@ impl System {
         let now = self.coordinators.world.now;
         while let Some(due) = self.in_transit.first_entry().filter(|it| it.key().0 <= now) {
             let message = due.remove();
+            if self.is_replayed {
+                println!("{now:?}: {message:?}");
+            }
             self.receive(message);
         }
         for (partition, world) in self.partitions.iter_mut().enumerate() {
@@ -272,7 +277,8 @@ impl System {
                 assert_eq!(
                     replica.producers.last_stable(Offset(0), end),
                     end,
-                    "a transaction hangs"
+                    "a transaction hangs in partition {partition}: {:?}",
+                    replica.producers.summaries()
                 );
                 let mut labels = consume(replica);
                 labels.sort_unstable();
