@@ -24,6 +24,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -79,12 +80,25 @@ def ringroad_binary() -> Path:
     return Path(os.environ.get("RINGROAD") or debug_build)
 
 
+_HELD_PORTS_MAX = 200
+_held_ports: deque[socket.socket] = deque()
+
+
 def free_ports(count: int) -> list[int]:
-    """Distinct loopback ports that nothing listens on just now."""
-    probes = [socket.create_server((HOST, 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
+    """Loopback ports for servers that set SO_REUSEADDR.
+
+    The latest ones stay bound, or the kernel could give them to another process before a server
+    has started, or while it restarts.
+    """
+    ports = []
+    for _ in range(count):
+        holder = socket.socket()
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((HOST, 0))
+        ports.append(holder.getsockname()[1])
+        _held_ports.append(holder)
+        if len(_held_ports) > _HELD_PORTS_MAX:
+            _held_ports.popleft().close()
     return ports
 
 

@@ -11,7 +11,7 @@ import io
 import socket
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -91,7 +91,9 @@ class Cluster:
     def start(self) -> None:
         """Starts all the nodes together, since none is ready without a quorum."""
         with ThreadPoolExecutor(len(self.nodes)) as pool:
-            list(pool.map(Broker.start, self.nodes.values()))
+            # The first to fail says why the others will.
+            for started in as_completed(pool.submit(it.start) for it in self.nodes.values()):
+                started.result()
 
     def kill(self) -> None:
         for node in self.nodes.values():
