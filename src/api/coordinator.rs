@@ -11,7 +11,9 @@ use kafka_protocol::protocol::StrBytes;
 use super::Context;
 use super::description::{is_reachable, text};
 use crate::controller::{CreateTopics, Mode, NewTopic, Refusal};
-use crate::coordinator::{Groups, Machine, OFFSETS_TOPIC, Reply, TRANSACTIONS_TOPIC, partition_of};
+use crate::coordinator::{
+    Groups, Machine, OFFSETS_TOPIC, Reply, TRANSACTIONS_TOPIC, partition_for,
+};
 use crate::metadata::Image;
 use crate::shard::{self, Answer, Asks, Purpose, View, in_coordinator_terms};
 use crate::types::{CoreId, PartitionId, TopicId};
@@ -64,8 +66,7 @@ pub async fn find(
 
 fn leader(context: &Context, image: &Image, name: &str, key: &str) -> Result<Coordinator, Refusal> {
     let find = || {
-        let topic = image.topic(name)?;
-        let partition = topic.partition(partition_of(key, topic.partitions.len()))?;
+        let partition = partition_for(image, name, key)?;
         let node = partition.leader.filter(|&node| is_reachable(context, image, node))?;
         Some((node, image.broker(node)?.endpoint(&context.listener)?))
     };

@@ -15,6 +15,7 @@ use super::Context;
 use super::coordinator::{code, locate};
 use super::transactions::partition_of_group;
 use crate::coordinator::transactions::Enlist;
+use crate::coordinator::{TRANSACTIONS_TOPIC, partition_for};
 use crate::courier::{self, Enlistment};
 use crate::partition::Guard;
 use crate::record::{Author, Batch, Protocol};
@@ -62,7 +63,7 @@ async fn clear(
         Protocol::Verifying if context.config.transactions.verifies_partitions => Enlist::Verify,
         Protocol::Verifying => return guards,
     };
-    if let Some(asked) = courier::coordinating(&context.image(), &id) {
+    if let Some(asked) = partition_for(&context.image(), TRANSACTIONS_TOPIC, &id) {
         let doubts = |guard: Guard| !guard.is_open && !guard.believes(asked.leader_epoch);
         let doubting = guards.iter_mut().filter(|guard| guard.is_ok_and(doubts));
         doubting.for_each(|guard| *guard = Err(ResponseError::CoordinatorNotAvailable));

@@ -46,7 +46,7 @@ pub use offsets::Stability;
 pub use transactions::Transactions;
 
 use crate::config::NodeConfig;
-use crate::metadata::Image;
+use crate::metadata::{Image, Partition};
 use crate::security::Subject;
 use crate::types::{PartitionId, TopicId, TopicName};
 
@@ -104,6 +104,12 @@ pub fn partition_of(group: &str, partition_count: usize) -> i32 {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
     let java_hash = group.encode_utf16().fold(0, step);
     java_hash.checked_abs().unwrap_or(0) % partition_count as i32
+}
+
+/// The partition of the internal `topic` whose leader coordinates `key`.
+pub fn partition_for<'a>(image: &'a Image, topic: &str, key: &str) -> Option<&'a Partition> {
+    let topic = image.topic(topic)?;
+    topic.partition(partition_of(key, topic.partitions.len()))
 }
 
 fn name(text: &str) -> Name {

@@ -13,8 +13,7 @@ use kafka_protocol::messages::{
 use super::lanes::{Bundle, Lanes};
 use super::{by_topic, result_of};
 use crate::coordinator::transactions::Enlist;
-use crate::coordinator::{Machine, TRANSACTIONS_TOPIC, Transactions, partition_of};
-use crate::metadata::{Image, Partition};
+use crate::coordinator::{Machine, TRANSACTIONS_TOPIC, Transactions, partition_for};
 use crate::record::Author;
 use crate::shard::{Answer, Asks, Purpose, Shard, in_coordinator_terms};
 use crate::types::TopicName;
@@ -51,7 +50,8 @@ impl Bundle for AddPartitionsToTxnRequest {
 /// A result for each partition, from the coordinator on whichever node it is.
 pub async fn enlist(shard: &Rc<Shard>, enlistment: Enlistment) -> Vec<Answer<()>> {
     let Enlistment { id, author, partitions, how } = &enlistment;
-    let leader = coordinating(&shard.view().image, id).and_then(|it| it.leader);
+    let leader =
+        partition_for(&shard.view().image, TRANSACTIONS_TOPIC, id).and_then(|it| it.leader);
     let leader = match leader {
         None => return vec![Err(ResponseError::CoordinatorNotAvailable); partitions.len()],
         Some(leader) if leader == shard.config().node_id => {
@@ -71,13 +71,7 @@ pub async fn enlist(shard: &Rc<Shard>, enlistment: Enlistment) -> Vec<Answer<()>
     LANES.with(|lanes| lanes.send(shard, leader, request, partitions.len())).await
 }
 
-/// The partition whose leader coordinates `id`.
-pub fn coordinating<'a>(image: &'a Image, id: &str) -> Option<&'a Partition> {
-    let topic = image.topic(TRANSACTIONS_TOPIC)?;
-    topic.partition(partition_of(id, topic.partitions.len()))
-}
-
-/// As [`enlist`], from a coordinator on this node. It is asked at once.
+/// The same, from a coordinator on this node. It is asked at once.
 pub fn enlist_here(
     shard: &Shard,
     enlistment: Enlistment,

@@ -15,7 +15,7 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use tokio::task::spawn_local;
 
-pub use enlist::{Enlistment, coordinating, enlist, enlist_here};
+pub use enlist::{Enlistment, enlist, enlist_here};
 pub use markers::{ending_in, write_here};
 
 use crate::shard::{Answer, Shard};

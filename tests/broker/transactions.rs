@@ -6,8 +6,6 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 use ringroad::record::Outcome::{Abort, Commit};
 use ringroad::record::Protocol::{Bumping, Verifying};
-use ringroad::record::{Batch, BatchBuilder};
-use ringroad::types::Timestamp;
 
 use crate::harness::*;
 use crate::reassignment::{await_replicas, reassign};
@@ -195,13 +193,7 @@ fn a_coordinator_older_than_a_partitions_last_marker_cannot_open_a_transaction_t
     node.client().call(1, &WriteTxnMarkersRequest::default().with_markers(vec![from_successor]));
 
     let errors = [0, 1].map(|partition| {
-        let mut builder = BatchBuilder::new();
-        builder.push(Timestamp(now_ms()), None, None, &[]);
-        let mut batch = Batch::built(builder.finish_in_transaction(producer.author));
-        batch.header.base_sequence = 0;
-        batch.reseal();
-        let request = produce_request("t", partition, batch.to_bytes())
-            .with_transactional_id(Some(TransactionalId(text("tx"))));
+        let request = producer.next_write(partition, "late");
         node.client().call(11, &request).responses[0].partition_responses[0].error_code
     });
     assert_eq!(errors, [NotEnoughReplicas.code(), 0]);

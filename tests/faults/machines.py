@@ -118,7 +118,7 @@ class Machine:
         self.stop()
         self._detach()
         self._attach()
-        # Its removal may have been among what was lost.
+        # A filler is back if its removal had not reached the disk.
         self.free_disk()
 
     def lose_power(self) -> None:

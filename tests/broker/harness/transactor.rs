@@ -150,14 +150,18 @@ impl Transactor {
     }
 
     /// The key is the value's first letter.
-    pub fn try_write(&mut self, leader: &Node, partition: i32, value: &str) -> Answer<i64> {
+    pub fn next_write(&self, partition: i32, value: &str) -> ProduceRequest {
         let (mut builder, value) = (BatchBuilder::new(), value.as_bytes());
         builder.push(Timestamp(now_ms()), Some(&value[..1]), Some(value), &[]);
         let mut batch = Batch::built(builder.finish_in_transaction(self.author));
         batch.header.base_sequence = self.sequences.get(&partition).copied().unwrap_or(0);
         batch.reseal();
-        let request = produce_request("t", partition, batch.to_bytes())
-            .with_transactional_id(Some(self.id.clone()));
+        produce_request("t", partition, batch.to_bytes())
+            .with_transactional_id(Some(self.id.clone()))
+    }
+
+    pub fn try_write(&mut self, leader: &Node, partition: i32, value: &str) -> Answer<i64> {
+        let request = self.next_write(partition, value);
         let offset = settled(|| {
             let mut reply = leader.client().call(self.version(12), &request);
             let reply = reply.responses[0].partition_responses.remove(0);
